@@ -56,18 +56,25 @@ impl Gate for Hardware {
     }
 
     unsafe fn enter(&self, tcs: u64, registers: &mut Registers) -> Exit {
-        let mut record = RunRecord::new(tcs);
         // SAFETY: this is the kernel's entry point, and the caller vouches for the rest.
-        match unsafe { call_vdso(self.vdso, registers, &mut record) } {
-            0 if record.exited() => Ok(()),
-            0 => Err(Error::Fault(Fault {
-                vector: record.exception_vector,
-                instruction: None,
-            })),
-            errno => Err(Error::Runner(
-                std::io::Error::from_raw_os_error(-errno).to_string(),
-            )),
-        }
+        unsafe { enter_by(self.vdso, tcs, registers) }
+    }
+}
+
+/// # Safety
+/// As for [`call_vdso`].
+unsafe fn enter_by(vdso: usize, tcs: u64, registers: &mut Registers) -> Exit {
+    let mut record = RunRecord::new(tcs);
+    // SAFETY: the caller vouches for this.
+    match unsafe { call_vdso(vdso, registers, &mut record) } {
+        0 if record.exited() => Ok(()),
+        0 => Err(Error::Fault(Fault {
+            vector: record.exception_vector,
+            instruction: None,
+        })),
+        errno => Err(Error::Runner(
+            std::io::Error::from_raw_os_error(-errno).to_string(),
+        )),
     }
 }
 
@@ -122,6 +129,45 @@ mod tests {
             open_device(true, folder.path()),
             Err(Error::Device(_))
         ));
+    }
+
+    /// Reports as the kernel does, by the offsets in its `struct sgx_enclave_run`. TCS 1 exits
+    /// with R8 and R9 swapped, TCS 2 takes a page fault, and any other is an invalid argument.
+    #[unsafe(naked)]
+    unsafe extern "C" fn mock_vdso() {
+        std::arch::naked_asm!(
+            "mov r11, [rsp + 8]",
+            "mov eax, -22",
+            "cmp ecx, 2",
+            "jne 3f",
+            "cmp qword ptr [r11], 2",
+            "ja 3f",
+            "mov eax, 0",
+            "je 2f",
+            "mov dword ptr [r11 + 8], 4",
+            "xchg r8, r9",
+            "ret",
+            "2:",
+            "mov dword ptr [r11 + 8], 3",
+            "mov word ptr [r11 + 12], 14",
+            "3:",
+            "ret",
+        )
+    }
+
+    #[test]
+    fn the_vdsos_exits_faults_and_errors_are_told_apart() {
+        let mut registers = [1, 2, 3, 4, 5];
+        // SAFETY: the mock keeps the vDSO's convention, and enters nothing.
+        let mut enter =
+            |tcs| unsafe { enter_by(mock_vdso as *const () as usize, tcs, &mut registers) };
+        assert!(enter(1).is_ok());
+        assert!(matches!(
+            enter(2),
+            Err(Error::Fault(Fault { vector: 14, .. }))
+        ));
+        assert!(matches!(enter(3), Err(Error::Runner(_))));
+        assert_eq!(registers, [1, 2, 3, 5, 4]);
     }
 
     #[test]

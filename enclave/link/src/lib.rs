@@ -7,6 +7,7 @@
 #![allow(unsafe_code)]
 
 // CPU detection says no inside an enclave, and libraries would fall back on slow code in silence.
+#[cfg(not(clippy))]
 #[cfg(not(all(
     target_feature = "aes",
     target_feature = "pclmulqdq",
