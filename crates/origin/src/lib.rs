@@ -1,0 +1,21 @@
+//! Circuits that start at this relay, on Arti's own `tor-proto`.
+//!
+//! `tor-proto` wants tasks, timers and sockets. [`Origin`] gives it those without doing any I/O:
+//! it is told the time and what the sockets did, runs every task that can go on, and says what
+//! it needs done. So it runs behind the host link, and in virtual time in tests.
+//!
+//! This crate shows Arti's types, and is not part of Sealion's stable interface.
+
+#![forbid(unsafe_code)]
+
+mod channel;
+mod directory;
+mod reactor;
+mod runtime;
+mod socket;
+mod tls;
+
+pub use channel::{Error, circuit_parameters, open_channel, start_circuit};
+pub use directory::DirectoryClient;
+pub use reactor::{Command, Origin};
+pub use runtime::HostRuntime;
