@@ -1,0 +1,322 @@
+//! Channels: the connections to clients and to other relays, each shared by many circuits.
+//!
+//! A channel owns all that its cells touch on the way out: the queues, the scheduler and the TLS
+//! keys. Circuits reach it only through a [`Port`], and it names them only by [`Attachment`], so
+//! channels can be divided among workers without sharing anything.
+
+mod outbox;
+mod padding;
+mod table;
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use rand::RngExt;
+use tor_cell::chancell::{CELL_DATA_LEN, ChanCmd};
+
+use outbox::{Outbox, QueueKey};
+use padding::Padding;
+pub(crate) use table::Channels;
+
+use crate::circuit::CircuitKey;
+use crate::context::Context;
+use crate::job::Work;
+use crate::link::{
+    CELL_LEN, CellReader, Handshake, Link, LinkError, Peer, RECORD_CELLS, RECORD_OVERHEAD,
+    RecordReader, RecordWriter, Step, WantedId,
+};
+use crate::{ConnId, memory};
+
+/// From dialling or accepting to NETINFO.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a client's channel outlives its last circuit, at the least.
+const CLIENT_IDLE: Duration = Duration::from_secs(180);
+/// After this long without a cell, one is sent to keep firewalls open.
+const KEEPALIVE: Duration = Duration::from_secs(300);
+/// A channel that has cells to send and sends none for this long is dead.
+const STUCK: Duration = Duration::from_secs(3000);
+/// An older channel takes no new circuits, so that its keys are in time retired.
+const MAX_AGE: Duration = Duration::from_secs(7 * 86_400);
+
+const HANDSHAKE_WINDOW: usize = 16 * 1024;
+/// An open channel takes all that arrives, so this only spaces the grants out.
+const READ_WINDOW: usize = 2 << 20;
+
+slotmap::new_key_type! {
+    pub(crate) struct ChannelKey;
+}
+
+/// A circuit's place on a channel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Port {
+    pub(crate) channel: ChannelKey,
+    queue: QueueKey,
+}
+
+/// Which of a circuit's two channels this is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Side {
+    /// Towards the client.
+    Previous,
+    Next,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Attachment {
+    pub(crate) circuit: CircuitKey,
+    pub(crate) side: Side,
+}
+
+pub(crate) struct Channel {
+    pub(crate) conn: ConnId,
+    pub(crate) address: SocketAddr,
+    /// Whom we dialled, or `None` if the peer dialled us.
+    pub(crate) wanted: Option<WantedId>,
+    state: State,
+    /// Peers choose these ids, so the hash has to resist collisions.
+    circuits: HashMap<u32, (QueueKey, Attachment)>,
+    /// Cells come in runs, which this spares the hash.
+    last_found: Option<(u32, Attachment)>,
+    outbox: Outbox,
+    padding: Padding,
+    created: Duration,
+    last_sent: Duration,
+    last_used: Duration,
+    /// From 1 to 1.5, so that both ends do not expire the channel at one moment.
+    patience: f32,
+}
+
+enum State {
+    Handshaking {
+        /// `None` while a job has it.
+        handshake: Option<Box<Handshake>>,
+        input: Vec<u8>,
+    },
+    Open {
+        peer: Peer,
+        /// `None` while it is being read from.
+        inbound: Option<Box<Inbound>>,
+        writer: Box<RecordWriter>,
+    },
+}
+
+/// The receiving half, which is lent out so that its cells can go to any channel.
+pub(crate) struct Inbound {
+    pub(crate) records: RecordReader,
+    pub(crate) cells: CellReader,
+}
+
+impl Channel {
+    fn new(cx: &mut Context, conn: ConnId, address: SocketAddr, wanted: Option<WantedId>) -> Self {
+        let handshake = Handshake::new(&cx.keys, wanted, address.ip(), cx.config.own_addresses());
+        let now = cx.now.monotonic();
+        Self {
+            conn,
+            address,
+            wanted,
+            state: State::Handshaking {
+                handshake: Some(handshake),
+                input: Vec::new(),
+            },
+            circuits: HashMap::new(),
+            last_found: None,
+            outbox: Outbox::default(),
+            padding: Padding::default(),
+            created: now,
+            last_sent: now,
+            last_used: now,
+            patience: cx.rng.random_range(1.0..1.5),
+        }
+    }
+
+    /// `None` until the handshake is over.
+    pub(crate) fn peer(&self) -> Option<&Peer> {
+        match &self.state {
+            State::Open { peer, .. } => Some(peer),
+            State::Handshaking { .. } => None,
+        }
+    }
+
+    /// Adds to the handshake's input, and starts its next step unless one is under way.
+    pub(crate) fn continue_handshake(&mut self, cx: &mut Context, key: ChannelKey, bytes: &[u8]) {
+        if let State::Handshaking { handshake, input } = &mut self.state {
+            input.extend_from_slice(bytes);
+            cx.sockets
+                .allow_reading(self.conn, HANDSHAKE_WINDOW, input.len());
+            if let Some(handshake) = handshake.take() {
+                let (input, now) = (std::mem::take(input), cx.now);
+                cx.run(Work::Link(
+                    key,
+                    Step {
+                        handshake,
+                        input,
+                        now,
+                    },
+                ));
+            }
+        }
+    }
+
+    /// Takes the handshake back from its job.
+    pub(crate) fn resume_handshake(
+        &mut self,
+        cx: &mut Context,
+        key: ChannelKey,
+        back: Box<Handshake>,
+    ) {
+        if let State::Handshaking { handshake, input } = &mut self.state {
+            *handshake = Some(back);
+            if input.is_empty() {
+                cx.sockets.allow_reading(self.conn, HANDSHAKE_WINDOW, 0);
+            } else {
+                self.continue_handshake(cx, key, &[]);
+            }
+        }
+    }
+
+    /// Gives the plaintext and the ciphertext that have yet to be read.
+    fn open(&mut self, cx: &mut Context, link: Link) -> (Vec<u8>, Vec<u8>) {
+        let open = State::Open {
+            peer: link.peer,
+            inbound: Some(Box::new(Inbound {
+                records: link.reader,
+                cells: CellReader::default(),
+            })),
+            writer: Box::new(link.writer),
+        };
+        let mut ciphertext = link.ciphertext;
+        if let State::Handshaking { input, .. } = std::mem::replace(&mut self.state, open) {
+            ciphertext.extend(input);
+        }
+        cx.sockets.schedule(self.conn);
+        (link.plaintext, ciphertext)
+    }
+
+    pub(crate) fn lend_inbound(&mut self) -> Option<Box<Inbound>> {
+        match &mut self.state {
+            State::Open { inbound, .. } => inbound.take(),
+            State::Handshaking { .. } => None,
+        }
+    }
+
+    pub(crate) fn return_inbound(&mut self, cx: &mut Context, mut back: Box<Inbound>) {
+        if let State::Open {
+            inbound, writer, ..
+        } = &mut self.state
+        {
+            writer.update_due |= std::mem::take(&mut back.records.update_requested);
+            *inbound = Some(back);
+            cx.sockets.allow_reading(self.conn, READ_WINDOW, 0);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn find(&mut self, circuit_id: u32) -> Option<Attachment> {
+        if self.last_found.is_none_or(|(id, _)| id != circuit_id) {
+            self.last_found = Some((circuit_id, self.circuits.get(&circuit_id)?.1));
+        }
+        self.last_found.map(|(_, attachment)| attachment)
+    }
+
+    /// Whether the peer may name a new circuit so. Whoever dialled has the upper half of the ids,
+    /// but a client, to which we never extend, may use any (tor-spec §5.1.1).
+    pub(crate) fn is_peers_id(&self, circuit_id: u32) -> bool {
+        let is_client = self.peer().is_some_and(|peer| peer.id.is_none());
+        is_client || (circuit_id >> 31 == 1) == self.wanted.is_none()
+    }
+
+    fn unused_id(&self, cx: &mut Context) -> Option<u32> {
+        let half = u32::from(self.wanted.is_some()) << 31;
+        (0..64)
+            .map(|_| cx.rng.random_range(1..1 << 31) | half)
+            .find(|id| !self.circuits.contains_key(id))
+    }
+
+    /// Queues a cell ahead of all circuits' cells.
+    pub(crate) fn send_now(
+        &mut self,
+        cx: &mut Context,
+        circuit_id: u32,
+        command: ChanCmd,
+        first: u8,
+    ) {
+        let mut body = [0; CELL_DATA_LEN];
+        body[0] = first;
+        cx.budget.queue(CELL_LEN);
+        self.outbox.push_urgent(cx.now, circuit_id, command, &body);
+        cx.sockets.schedule(self.conn);
+    }
+
+    /// Seals as many cells as `credit` allows into `out`, and adds to `woken` the circuits that
+    /// were waiting for room.
+    pub(crate) fn transmit(
+        &mut self,
+        cx: &mut Context,
+        credit: usize,
+        out: &mut Vec<u8>,
+        woken: &mut Vec<CircuitKey>,
+    ) -> Result<(), LinkError> {
+        let State::Open { writer, .. } = &mut self.state else {
+            return Ok(());
+        };
+        let end = out.len() + credit;
+        while !self.outbox.is_empty() {
+            let room = (end - out.len()).saturating_sub(RECORD_OVERHEAD) / CELL_LEN;
+            if room == 0 {
+                break;
+            }
+            let mut cells = 0;
+            writer.write(out, |out| {
+                cells = self.outbox.pop(room.min(RECORD_CELLS), out, woken)
+            })?;
+            cx.meter.written.count(cells * CELL_LEN);
+            self.last_sent = cx.now.monotonic();
+        }
+        Ok(())
+    }
+
+    /// Does what is due every few seconds, and says whether the channel should stay.
+    pub(crate) fn sweep(&mut self, cx: &mut Context, decay: f64) -> bool {
+        let Some(peer) = self.peer() else {
+            return cx.now.since(self.created) < HANDSHAKE_TIMEOUT;
+        };
+        let idle_limit = match peer.id.is_some() && peer.is_canonical {
+            true => Duration::from_secs(cx.params.relay_idle_seconds.into()),
+            false => CLIENT_IDLE,
+        };
+        self.outbox.decay(decay);
+        if self.circuits.is_empty() {
+            return cx.now.since(self.last_used) < idle_limit.mul_f32(self.patience);
+        }
+        if self.outbox.is_empty() && cx.now.since(self.last_sent) >= KEEPALIVE {
+            self.send_now(cx, 0, ChanCmd::PADDING, 0);
+            self.last_sent = cx.now.monotonic();
+        }
+        cx.now.since(self.last_sent) < STUCK
+    }
+
+    /// Frees unused buffers, and gives the size of what is always held.
+    pub(crate) fn trim(&mut self) -> usize {
+        self.outbox.trim();
+        self.circuits.shrink_to(2 * self.circuits.len());
+        match &mut self.state {
+            State::Open { inbound, .. } => {
+                inbound
+                    .iter_mut()
+                    .for_each(|inbound| inbound.records.trim());
+                memory::CHANNEL
+            }
+            State::Handshaking { .. } => memory::HANDSHAKE,
+        }
+    }
+
+    /// Each queue's circuit (`None` for the channel's own cells), bytes and oldest cell's time.
+    pub(crate) fn backlog(&self) -> impl Iterator<Item = (Option<CircuitKey>, usize, Duration)> {
+        self.outbox.backlog()
+    }
+
+    pub(crate) fn attachments(&self) -> impl Iterator<Item = Attachment> {
+        self.circuits.values().map(|(_, attachment)| *attachment)
+    }
+}

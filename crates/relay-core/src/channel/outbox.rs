@@ -1,0 +1,239 @@
+//! A channel's queues, one for each circuit, and the choice of whose cell goes next.
+//!
+//! The circuit that has lately sent least goes first (Tang and Goldberg's EWMA), so a busy or
+//! stalled circuit holds up no other.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use slotmap::SlotMap;
+use tor_cell::chancell::{ChanCmd, RawCellBody};
+
+use crate::Now;
+use crate::circuit::CircuitKey;
+use crate::link::{CELL_LEN, RawCell};
+
+/// The cells that one circuit sends before the choice is made again.
+const BURST: usize = 16;
+/// A closing circuit's cells still go out ahead of its DESTROY if they are no more than this.
+const LAST_WORDS: usize = 64;
+/// Activity is counted in this fraction of a cell, so that it can decay smoothly.
+const CELL_WEIGHT: u64 = 1 << 16;
+
+slotmap::new_key_type! {
+    pub(super) struct QueueKey;
+}
+
+struct Queued {
+    cell: RawCell,
+    /// The monotonic clock, in seconds.
+    since: u32,
+}
+
+struct Queue {
+    circuit_id: u32,
+    circuit: CircuitKey,
+    cells: VecDeque<Queued>,
+    activity: u64,
+    /// The circuit has more to send, and wants to hear when the queue is this short.
+    wake_at: Option<usize>,
+}
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    /// DESTROY and padding.
+    urgent: VecDeque<Queued>,
+    queues: SlotMap<QueueKey, Queue>,
+    /// The queues that are not empty, by activity.
+    waiting: BTreeSet<(u64, QueueKey)>,
+}
+
+impl Outbox {
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.waiting.is_empty() && self.urgent.is_empty()
+    }
+
+    pub(super) fn open(&mut self, circuit_id: u32, circuit: CircuitKey) -> QueueKey {
+        self.queues.insert(Queue {
+            circuit_id,
+            circuit,
+            cells: VecDeque::new(),
+            activity: 0,
+            wake_at: None,
+        })
+    }
+
+    /// Drops a queue and gives its circuit id. With `flush`, a short queue's cells are still sent.
+    pub(super) fn close(&mut self, key: QueueKey, flush: bool) -> Option<u32> {
+        let queue = self.queues.remove(key)?;
+        self.waiting.remove(&(queue.activity, key));
+        if flush && queue.cells.len() <= LAST_WORDS {
+            self.urgent.extend(queue.cells);
+        }
+        Some(queue.circuit_id)
+    }
+
+    /// Adds a cell and lends its body, unless the queue already holds `limit`.
+    #[inline]
+    pub(super) fn push(
+        &mut self,
+        now: Now,
+        key: QueueKey,
+        command: ChanCmd,
+        limit: usize,
+    ) -> Option<&mut RawCellBody> {
+        let queue = self
+            .queues
+            .get_mut(key)
+            .filter(|queue| queue.cells.len() < limit)?;
+        if queue.cells.is_empty() {
+            self.waiting.insert((queue.activity, key));
+        }
+        append(&mut queue.cells, now, queue.circuit_id, command)
+    }
+
+    pub(super) fn push_urgent(&mut self, now: Now, id: u32, command: ChanCmd, body: &RawCellBody) {
+        if let Some(place) = append(&mut self.urgent, now, id, command) {
+            *place = *body;
+        }
+    }
+
+    pub(super) fn room(&mut self, key: QueueKey, high_water: usize) -> usize {
+        let Some(queue) = self.queues.get_mut(key) else {
+            return 0;
+        };
+        let room = high_water.saturating_sub(queue.cells.len());
+        if room == 0 {
+            queue.wake_at = Some(high_water / 2);
+        }
+        room
+    }
+
+    /// Moves up to `limit` cells to `out`, and says how many.
+    pub(super) fn pop(
+        &mut self,
+        limit: usize,
+        out: &mut Vec<u8>,
+        woken: &mut Vec<CircuitKey>,
+    ) -> usize {
+        let mut moved = take(&mut self.urgent, limit, out);
+        while moved < limit
+            && let Some((_, key)) = self.waiting.pop_first()
+            && let Some(queue) = self.queues.get_mut(key)
+        {
+            let burst = if self.waiting.is_empty() {
+                limit
+            } else {
+                BURST
+            };
+            let taken = take(&mut queue.cells, burst.min(limit - moved), out);
+            moved += taken;
+            queue.activity = queue.activity.saturating_add(taken as u64 * CELL_WEIGHT);
+            if !queue.cells.is_empty() {
+                self.waiting.insert((queue.activity, key));
+            }
+            if queue
+                .wake_at
+                .take_if(|length| queue.cells.len() <= *length)
+                .is_some()
+            {
+                woken.push(queue.circuit);
+            }
+        }
+        moved
+    }
+
+    /// Multiplies every circuit's activity by `factor`.
+    pub(super) fn decay(&mut self, factor: f64) {
+        self.waiting.clear();
+        for (key, queue) in &mut self.queues {
+            queue.activity = (queue.activity as f64 * factor) as u64;
+            if !queue.cells.is_empty() {
+                self.waiting.insert((queue.activity, key));
+            }
+        }
+    }
+
+    pub(super) fn trim(&mut self) {
+        let queues = self.queues.values_mut().map(|queue| &mut queue.cells);
+        for cells in queues.chain([&mut self.urgent]) {
+            cells.shrink_to(2 * cells.len());
+        }
+    }
+
+    pub(super) fn backlog(&self) -> impl Iterator<Item = (Option<CircuitKey>, usize, Duration)> {
+        let queues = self
+            .queues
+            .values()
+            .map(|queue| (Some(queue.circuit), &queue.cells));
+        queues
+            .chain([(None, &self.urgent)])
+            .filter_map(|(circuit, cells)| {
+                let since = Duration::from_secs(cells.front()?.since.into());
+                Some((circuit, cells.capacity() * size_of::<Queued>(), since))
+            })
+    }
+}
+
+#[inline]
+fn append(
+    cells: &mut VecDeque<Queued>,
+    now: Now,
+    circuit_id: u32,
+    command: ChanCmd,
+) -> Option<&mut RawCellBody> {
+    cells.push_back(Queued {
+        cell: [0; CELL_LEN],
+        since: now.monotonic().as_secs() as u32,
+    });
+    let [a, b, c, d, kind, body @ ..] = &mut cells.back_mut()?.cell;
+    [*a, *b, *c, *d] = circuit_id.to_be_bytes();
+    *kind = command.into();
+    Some(body)
+}
+
+fn take(cells: &mut VecDeque<Queued>, limit: usize, out: &mut Vec<u8>) -> usize {
+    let count = cells.len().min(limit);
+    if count > 0 {
+        cells
+            .range(..count)
+            .for_each(|queued| out.extend_from_slice(&queued.cell));
+        cells.drain(..count);
+    }
+    count
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::at;
+
+    fn fill(outbox: &mut Outbox, queue: QueueKey, cells: usize) {
+        for _ in 0..cells {
+            outbox
+                .push(at(0), queue, ChanCmd::RELAY, usize::MAX)
+                .unwrap();
+        }
+    }
+
+    fn pop_ids(outbox: &mut Outbox, limit: usize) -> Vec<u8> {
+        let mut out = Vec::new();
+        outbox.pop(limit, &mut out, &mut Vec::new());
+        out.chunks(CELL_LEN).map(|cell| cell[3]).collect()
+    }
+
+    #[test]
+    fn a_quiet_circuit_goes_before_a_busy_one_until_that_is_forgotten() {
+        let mut outbox = Outbox::default();
+        let [busy, quiet] = [1, 2].map(|id| outbox.open(id, CircuitKey::default()));
+        fill(&mut outbox, busy, 500);
+        assert_eq!(pop_ids(&mut outbox, 100), [1; 100]);
+        fill(&mut outbox, quiet, 2);
+        assert_eq!(pop_ids(&mut outbox, 3), [2, 2, 1]);
+
+        outbox.decay(0.0);
+        fill(&mut outbox, quiet, 1);
+        assert_eq!(pop_ids(&mut outbox, 1), [1]);
+    }
+}

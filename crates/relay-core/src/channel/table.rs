@@ -1,0 +1,199 @@
+//! All channels, and what a circuit can do to one through its [`Port`].
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+
+use slotmap::SlotMap;
+use tor_cell::chancell::msg::DestroyReason;
+use tor_cell::chancell::{ChanCmd, RawCellBody};
+use tor_llcrypto::pk::rsa::RsaIdentity;
+
+use super::{Attachment, Channel, ChannelKey, HANDSHAKE_WINDOW, MAX_AGE, Port, Side};
+use crate::circuit::CircuitKey;
+use crate::context::Context;
+use crate::link::{CELL_LEN, Link, WantedId};
+use crate::sockets::Owner;
+use crate::{Command, ConnId, memory};
+
+#[derive(Default)]
+pub(crate) struct Channels {
+    table: SlotMap<ChannelKey, Channel>,
+    /// The channels to each relay, open or being dialled.
+    by_identity: HashMap<RsaIdentity, Vec<ChannelKey>>,
+}
+
+impl Channels {
+    #[inline]
+    pub(crate) fn get_mut(&mut self, key: ChannelKey) -> Option<&mut Channel> {
+        self.table.get_mut(key)
+    }
+
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (ChannelKey, &mut Channel)> {
+        self.table.iter_mut()
+    }
+
+    pub(crate) fn accept(
+        &mut self,
+        cx: &mut Context,
+        conn: ConnId,
+        peer: SocketAddr,
+    ) -> Option<ChannelKey> {
+        if !cx.sockets.is_free(conn) {
+            return None;
+        }
+        if !cx.has_time_for_job() || !cx.budget.admit(memory::HANDSHAKE) {
+            cx.command(Command::Close(conn));
+            return None;
+        }
+        let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+        let key = self.table.insert(Channel::new(cx, conn, peer, None));
+        cx.sockets.accept(conn, Owner::Channel(key));
+        cx.sockets.allow_reading(conn, HANDSHAKE_WINDOW, 0);
+        Some(key)
+    }
+
+    /// The best channel to a relay, which is dialled if there is none (tor-spec §5.3.1).
+    pub(crate) fn find_or_dial(
+        &mut self,
+        cx: &mut Context,
+        wanted: WantedId,
+        addresses: &[SocketAddr],
+    ) -> Option<ChannelKey> {
+        let known = self.by_identity.get(&wanted.rsa).into_iter().flatten();
+        let usable = known.filter_map(|&key| {
+            let channel = self.table.get(key)?;
+            let rank = match channel.peer() {
+                Some(peer) => {
+                    // Otherwise a client could send others' circuits through a proxy of its own.
+                    let is_direct = peer.is_canonical
+                        || addresses
+                            .iter()
+                            .any(|asked| asked.ip() == channel.address.ip());
+                    let is_young = cx.now.since(channel.created) < MAX_AGE;
+                    (is_direct && is_young && wanted.is_met_by(peer.id.as_ref()?)).then_some(1)?
+                }
+                None => (channel.wanted == Some(wanted) && addresses.contains(&channel.address))
+                    .then_some(0)?,
+            };
+            // Both ends favour the oldest, so a duplicate goes idle and expires.
+            Some((rank, std::cmp::Reverse(channel.created), key))
+        });
+        if let Some((_, _, key)) = usable.max() {
+            return Some(key);
+        }
+
+        let address = *addresses.first()?;
+        if !cx.has_time_for_job() || !cx.budget.admit(memory::HANDSHAKE) {
+            return None;
+        }
+        let key = self.table.insert_with_key(|key| {
+            let conn = cx.sockets.reserve(Owner::Channel(key));
+            cx.sockets.connect(conn, address);
+            Channel::new(cx, conn, address, Some(wanted))
+        });
+        self.by_identity.entry(wanted.rsa).or_default().push(key);
+        Some(key)
+    }
+
+    /// Ends a handshake, and gives the plaintext and the ciphertext that have yet to be read.
+    pub(crate) fn open(
+        &mut self,
+        cx: &mut Context,
+        key: ChannelKey,
+        link: Link,
+    ) -> Option<(Vec<u8>, Vec<u8>)> {
+        let channel = self.table.get_mut(key)?;
+        if let (None, Some(id)) = (channel.wanted, &link.peer.id) {
+            self.by_identity.entry(id.rsa).or_default().push(key);
+        }
+        Some(channel.open(cx, link))
+    }
+
+    pub(crate) fn remove(&mut self, key: ChannelKey) -> Option<Channel> {
+        let channel = self.table.remove(key)?;
+        let proven = || Some(channel.peer()?.id?.rsa);
+        if let Some(rsa) = channel.wanted.map(|wanted| wanted.rsa).or_else(proven)
+            && let Some(keys) = self.by_identity.get_mut(&rsa)
+        {
+            keys.retain(|&other| other != key);
+            if keys.is_empty() {
+                self.by_identity.remove(&rsa);
+            }
+        }
+        Some(channel)
+    }
+
+    /// Gives a circuit a place on a channel: under the peer's id if the peer is its previous hop,
+    /// and under a new one of ours if there is no `peers_id`.
+    pub(crate) fn attach(
+        &mut self,
+        cx: &mut Context,
+        key: ChannelKey,
+        circuit: CircuitKey,
+        peers_id: Option<u32>,
+    ) -> Option<Port> {
+        let channel = self.table.get_mut(key)?;
+        let (id, side) = match peers_id {
+            Some(id) => (id, Side::Previous),
+            None => (channel.unused_id(cx)?, Side::Next),
+        };
+        let queue = channel.outbox.open(id, circuit);
+        channel
+            .circuits
+            .insert(id, (queue, Attachment { circuit, side }));
+        Some(Port {
+            channel: key,
+            queue,
+        })
+    }
+
+    /// Gives the place up, and sends DESTROY if there is a `reason`.
+    pub(crate) fn detach(&mut self, cx: &mut Context, port: Port, reason: Option<DestroyReason>) {
+        let Some(channel) = self.table.get_mut(port.channel) else {
+            return;
+        };
+        // Nothing has left on a channel that is not open, so its peer has nothing to destroy.
+        let reason = reason.filter(|_| channel.peer().is_some());
+        let flush = reason.is_some_and(|reason| reason != DestroyReason::RESOURCELIMIT);
+        let Some(id) = channel.outbox.close(port.queue, flush) else {
+            return;
+        };
+        channel.circuits.remove(&id);
+        channel.last_found = None;
+        channel.last_used = cx.now.monotonic();
+        if let Some(reason) = reason {
+            channel.send_now(cx, id, ChanCmd::DESTROY, reason.into());
+        }
+    }
+
+    /// Queues a cell, and lends its zeroed body to be filled in.
+    #[inline]
+    pub(crate) fn push(
+        &mut self,
+        cx: &mut Context,
+        port: Port,
+        command: ChanCmd,
+    ) -> Result<&mut RawCellBody, DestroyReason> {
+        let channel = self
+            .table
+            .get_mut(port.channel)
+            .ok_or(DestroyReason::CHANNEL_CLOSED)?;
+        if channel.outbox.is_empty() {
+            cx.sockets.schedule(channel.conn);
+        }
+        cx.budget.queue(CELL_LEN);
+        let limit = cx.params.max_queued_cells as usize;
+        channel
+            .outbox
+            .push(cx.now, port.queue, command, limit)
+            .ok_or(DestroyReason::RESOURCELIMIT)
+    }
+
+    /// How many more cells an exit should queue. If none, the circuit is woken when that changes.
+    pub(crate) fn room(&mut self, cx: &Context, port: Port) -> usize {
+        let high_water = cx.params.queue_high_water as usize;
+        self.table
+            .get_mut(port.channel)
+            .map_or(0, |channel| channel.outbox.room(port.queue, high_water))
+    }
+}

@@ -1,0 +1,262 @@
+//! One circuit's hop at this relay (tor-spec §5 and §6.1).
+
+mod cipher;
+mod congestion;
+mod create;
+mod extend;
+mod message;
+mod vegas;
+
+use std::time::Duration;
+
+use rand::RngExt;
+use tor_cell::chancell::msg::{Created2, DestroyReason};
+use tor_cell::chancell::{ChanCmd, ChanMsg, RawCellBody};
+use tor_cell::relaycell::msg::{Sendme, SendmeTag};
+use tor_cell::relaycell::{RelayCmd, RelayMsg, StreamId};
+
+use cipher::Cipher;
+#[cfg(any(test, feature = "testing"))]
+pub(crate) use cipher::Layer;
+use congestion::Congestion;
+pub(crate) use create::{Created, Onionskin, answer_fast};
+#[cfg(any(test, feature = "testing"))]
+pub(crate) use message::write as write_message;
+pub(crate) use message::{DATA_LEN, Message};
+pub(crate) use vegas::moving_average;
+
+use crate::channel::{Channels, Port, Side};
+use crate::context::Context;
+use crate::exit::EdgeKey;
+use crate::link::{Cell, encode_fixed};
+
+/// How many RELAY_EARLY cells a circuit may carry, which bounds its length (tor-spec §5.6).
+const MAX_RELAY_EARLY: u8 = 8;
+/// A DATA cell leaves this much to random padding now and then, so that a SENDME cannot be
+/// forged by a client that knows the data (proposal 289).
+const RANDOM_GAP: usize = 4 + 16;
+
+/// What a peer's cell leads to. An error closes the circuit, and is the reason given.
+pub(crate) type Verdict<T = ()> = Result<T, DestroyReason>;
+
+slotmap::new_key_type! {
+    pub(crate) struct CircuitKey;
+}
+
+pub(crate) struct Circuit {
+    pub(crate) previous: Port,
+    next: Next,
+    /// `None` while a job works on the handshake.
+    hop: Option<Box<Hop>>,
+    early_cells: u8,
+    /// Its streams, once it has had any.
+    pub(crate) edge: Option<EdgeKey>,
+    /// Whether the previous hop is a client, not a relay.
+    pub(crate) is_first_hop: bool,
+    /// When the last cell meant for this hop came.
+    pub(crate) last_addressed: Duration,
+}
+
+#[derive(Clone, Copy)]
+enum Next {
+    None,
+    /// CREATE2 is on its way.
+    Extending(Port),
+    Open(Port),
+}
+
+struct Hop {
+    cipher: Cipher,
+    congestion: Congestion,
+    /// DATA cells that may still be full before one has to carry randomness.
+    full_cells_left: u32,
+}
+
+impl Circuit {
+    pub(crate) fn new(cx: &Context, previous: Port, is_first_hop: bool) -> Self {
+        Self {
+            previous,
+            next: Next::None,
+            hop: None,
+            early_cells: 0,
+            edge: None,
+            is_first_hop,
+            last_addressed: cx.now.monotonic(),
+        }
+    }
+
+    pub(crate) fn next(&self) -> Option<Port> {
+        match self.next {
+            Next::None => None,
+            Next::Extending(port) | Next::Open(port) => Some(port),
+        }
+    }
+
+    /// Takes the keys from a handshake, and sends its reply.
+    pub(crate) fn establish(
+        &mut self,
+        cx: &mut Context,
+        channels: &mut Channels,
+        created: Created,
+    ) -> Verdict {
+        self.hop = Some(Box::new(Hop {
+            cipher: created.cipher,
+            congestion: Congestion::new(&cx.params, created.sendme_increment),
+            full_cells_left: 0,
+        }));
+        send_cell(cx, channels, self.previous, created.reply)
+    }
+
+    /// Whether streams use XON and XOFF instead of windows.
+    pub(crate) fn has_congestion_control(&self) -> bool {
+        self.hop
+            .as_ref()
+            .is_some_and(|hop| hop.congestion.is_vegas())
+    }
+
+    /// Handles a cell other than DESTROY. Gives back a message that is meant for this hop and
+    /// is not about the circuit's own flow control.
+    #[inline]
+    pub(crate) fn receive<'a>(
+        &mut self,
+        cx: &mut Context,
+        channels: &mut Channels,
+        from: Side,
+        cell: Cell<'a>,
+    ) -> Verdict<Option<Message<'a>>> {
+        let Some(hop) = &mut self.hop else {
+            return Err(DestroyReason::PROTOCOL);
+        };
+        match (from, cell.command, self.next) {
+            (Side::Next, ChanCmd::RELAY, Next::Open(_)) => {
+                hop.cipher.encrypt(cell.body);
+                *channels.push(cx, self.previous, ChanCmd::RELAY)? = *cell.body;
+                return Ok(None);
+            }
+            (Side::Next, ChanCmd::CREATED2, Next::Extending(port)) => {
+                self.next = Next::Open(port);
+                let created: Created2 = decode_cell(cell.body)?;
+                return self.extended(cx, channels, created).map(|()| None);
+            }
+            (Side::Previous, ChanCmd::RELAY, _) => {}
+            (Side::Previous, ChanCmd::RELAY_EARLY, _) if self.early_cells < MAX_RELAY_EARLY => {
+                self.early_cells += 1;
+            }
+            // This includes RELAY_EARLY towards the client, by which circuits have been tagged.
+            _ => return Err(DestroyReason::PROTOCOL),
+        }
+        let Some(tag) = hop.cipher.decrypt(cell.body) else {
+            let next = self.next().ok_or(DestroyReason::PROTOCOL)?;
+            *channels.push(cx, next, cell.command)? = *cell.body;
+            return Ok(None);
+        };
+        self.last_addressed = cx.now.monotonic();
+        let message = Message::parse(cell.body, cell.command == ChanCmd::RELAY_EARLY)?;
+        match (message.command, message.stream) {
+            (RelayCmd::SENDME, None) => {
+                let tag = message.decode::<Sendme>()?.into_sendme_tag();
+                let is_blocked = channels.room(cx, self.previous) == 0;
+                hop.congestion.sendme_received(cx.now, tag, is_blocked)?;
+            }
+            // A cell counts even if its stream has gone.
+            (RelayCmd::DATA, _) if hop.congestion.data_received() => {
+                self.send(cx, channels, None, Sendme::from(tag))?;
+            }
+            _ => {}
+        }
+        Ok(Some(message))
+    }
+
+    /// Sends the client a message other than DATA.
+    pub(crate) fn send(
+        &mut self,
+        cx: &mut Context,
+        channels: &mut Channels,
+        stream: Option<StreamId>,
+        message: impl RelayMsg,
+    ) -> Verdict {
+        let (command, mut bytes) = (message.cmd(), Vec::new());
+        if message.encode_onto(&mut bytes).is_err() || bytes.len() > DATA_LEN {
+            return Err(DestroyReason::PROTOCOL);
+        }
+        let fill = |room: &mut [u8]| {
+            room[..bytes.len()].copy_from_slice(&bytes);
+            bytes.len()
+        };
+        self.originate(cx, channels, command, stream, fill)
+            .map(drop)
+    }
+
+    /// How many DATA cells may be sent now.
+    pub(crate) fn data_allowance(&self, cx: &Context, channels: &mut Channels) -> usize {
+        match self
+            .hop
+            .as_ref()
+            .map_or(0, |hop| hop.congestion.allowance())
+        {
+            0 => 0,
+            window => channels.room(cx, self.previous).min(window as usize),
+        }
+    }
+
+    /// Sends one DATA cell, which `fill` writes where it will be encrypted.
+    #[inline]
+    pub(crate) fn send_data(
+        &mut self,
+        cx: &mut Context,
+        channels: &mut Channels,
+        stream: StreamId,
+        fill: impl FnOnce(&mut [u8]) -> usize,
+    ) -> Verdict {
+        let needs_gap = self
+            .hop
+            .as_ref()
+            .is_some_and(|hop| hop.full_cells_left == 0);
+        let mut has_gap = false;
+        let tag = self.originate(cx, channels, RelayCmd::DATA, Some(stream), |room| {
+            let usable = room.len() - if needs_gap { RANDOM_GAP } else { 0 };
+            let len = fill(&mut room[..usable]);
+            has_gap = len + RANDOM_GAP <= room.len();
+            len
+        })?;
+        let hop = self.hop.as_mut().ok_or(DestroyReason::INTERNAL)?;
+        hop.congestion.data_sent(cx.now, tag);
+        hop.full_cells_left = match has_gap {
+            true => cx.rng.random_range(50..100),
+            false => hop.full_cells_left - 1,
+        };
+        Ok(())
+    }
+
+    #[inline]
+    fn originate(
+        &mut self,
+        cx: &mut Context,
+        channels: &mut Channels,
+        command: RelayCmd,
+        stream: Option<StreamId>,
+        fill: impl FnOnce(&mut [u8]) -> usize,
+    ) -> Verdict<SendmeTag> {
+        let hop = self.hop.as_mut().ok_or(DestroyReason::INTERNAL)?;
+        let body = channels.push(cx, self.previous, ChanCmd::RELAY)?;
+        message::write(body, command, stream, &mut cx.rng, fill);
+        Ok(hop.cipher.originate(body))
+    }
+}
+
+fn send_cell(
+    cx: &mut Context,
+    channels: &mut Channels,
+    port: Port,
+    message: impl ChanMsg,
+) -> Verdict {
+    let command = message.cmd();
+    let body = encode_fixed(message).ok_or(DestroyReason::PROTOCOL)?;
+    *channels.push(cx, port, command)? = body;
+    Ok(())
+}
+
+pub(crate) fn decode_cell<M: tor_cell::chancell::msg::Body>(body: &RawCellBody) -> Verdict<M> {
+    M::decode_from_reader(&mut tor_bytes::Reader::from_slice(body))
+        .map_err(|_| DestroyReason::PROTOCOL)
+}

@@ -1,0 +1,382 @@
+//! Verifies documents, and keeps those that the consensus calls for.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+use digest::Digest;
+use miniz_oxide::deflate::compress_to_vec_zlib;
+use tor_checkable::{ExternallySigned, SelfSigned, TimeBound};
+use tor_llcrypto::d::{Sha1, Sha256};
+use tor_llcrypto::pk::rsa::RsaIdentity;
+use tor_netdoc::AllowAnnotations;
+use tor_netdoc::doc::authcert::{AuthCert, AuthCertKeyIds};
+use tor_netdoc::doc::microdesc::MicrodescReader;
+use tor_netdoc::doc::netstatus::{MdConsensus, PlainConsensus};
+use tor_netdoc::doc::routerdesc::RouterDesc;
+
+use super::{Consensus, Directory, DocumentId, Flavor, REASONABLY_LIVE, document_id};
+use crate::Now;
+use crate::params::Params;
+
+/// The first byte of a cache record. The second is its [`Kind`], and the document follows.
+const RECORD_VERSION: u8 = 1;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Certificate,
+    Consensus(Flavor),
+    Descriptor(Flavor),
+}
+
+impl Kind {
+    /// The position here is the kind's number in a record.
+    const ALL: [Self; 5] = [
+        Self::Certificate,
+        Self::Consensus(Flavor::Microdesc),
+        Self::Consensus(Flavor::Full),
+        Self::Descriptor(Flavor::Microdesc),
+        Self::Descriptor(Flavor::Full),
+    ];
+
+    fn prefix(self) -> [u8; 2] {
+        [
+            RECORD_VERSION,
+            Self::ALL.iter().take_while(|kind| **kind != self).count() as u8,
+        ]
+    }
+
+    pub(super) fn of_record(record: &[u8]) -> Option<(Self, &str)> {
+        let [RECORD_VERSION, kind, text @ ..] = record else {
+            return None;
+        };
+        Some((
+            *Self::ALL.get(usize::from(*kind))?,
+            str::from_utf8(text).ok()?,
+        ))
+    }
+}
+
+/// Why a consensus was not taken.
+pub(super) enum Refusal {
+    /// It might verify with these certificates.
+    Needs(Vec<AuthCertKeyIds>),
+    NotNewer,
+    Bad(String),
+}
+
+pub(super) struct Library {
+    pub(super) directory: Directory,
+    trusted: Vec<RsaIdentity>,
+    /// For each flavour, when each descriptor was last listed in a consensus.
+    last_listed: [HashMap<DocumentId, u64>; 2],
+    /// Names of cache records, each with what to store, or `None` to remove it.
+    pub(super) changes: VecDeque<(Vec<u8>, Option<Vec<u8>>)>,
+}
+
+impl Library {
+    pub(super) fn new(trusted: Vec<RsaIdentity>) -> Self {
+        Self {
+            directory: Directory::default(),
+            trusted,
+            last_listed: Default::default(),
+            changes: VecDeque::new(),
+        }
+    }
+
+    fn record(&mut self, kind: Kind, id: &[u8], text: Option<&str>) {
+        let prefixed = |bytes: &[u8]| [&kind.prefix(), bytes].concat();
+        self.changes
+            .push_back((prefixed(id), text.map(|text| prefixed(text.as_bytes()))));
+    }
+
+    /// Keeps the well-signed certificates of trusted authorities that are `wanted`, and says how
+    /// many were new. Dates are checked against each consensus, not against the host's clock.
+    pub(super) fn add_certificates(
+        &mut self,
+        text: &str,
+        wanted: impl Fn(&AuthCertKeyIds) -> bool,
+    ) -> usize {
+        let before = self.directory.certificates.len();
+        for unchecked in AuthCert::parse_multiple(text)
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
+            let (own_text, checked) = (unchecked.within(text), unchecked.check_signature());
+            let (Some(own_text), Ok(checked)) = (own_text, checked) else {
+                continue;
+            };
+            let certificate = checked.dangerously_assume_timely();
+            let ids = certificate.key_ids();
+            let is_known = self
+                .directory
+                .certificates
+                .iter()
+                .any(|(known, _)| known.key_ids() == ids);
+            if self.trusted.contains(&ids.id_fingerprint) && wanted(&ids) && !is_known {
+                self.record(
+                    Kind::Certificate,
+                    ids.sk_fingerprint.as_bytes(),
+                    Some(own_text),
+                );
+                let entry = (certificate, Bytes::copy_from_slice(own_text.as_bytes()));
+                Arc::make_mut(&mut self.directory.certificates).push(entry);
+            }
+        }
+        self.directory.certificates.len() - before
+    }
+
+    pub(super) fn add_consensus(
+        &mut self,
+        now: Now,
+        flavor: Flavor,
+        text: &str,
+    ) -> Result<Arc<Consensus>, Refusal> {
+        let consensus = Arc::new(self.verify(now, flavor, text)?);
+        self.record(Kind::Consensus(flavor), &[], Some(text));
+        let listed = consensus
+            .relays
+            .values()
+            .map(|id| (*id, consensus.valid_until));
+        self.last_listed[flavor as usize].extend(listed);
+        self.directory.shelves[flavor as usize].consensus = Some(consensus.clone());
+        let shelves = self
+            .directory
+            .shelves
+            .iter()
+            .filter_map(|shelf| shelf.consensus.as_ref());
+        if let Some(newest) = shelves.max_by_key(|consensus| consensus.valid_after) {
+            self.directory.params = newest.params.clone();
+        }
+        self.expire(flavor, consensus.valid_after);
+        Ok(consensus)
+    }
+
+    fn verify(&self, now: Now, flavor: Flavor, text: &str) -> Result<Consensus, Refusal> {
+        let bad = |error: tor_netdoc::Error| Refusal::Bad(format!("the consensus is bad: {error}"));
+        // Arti has a type for each flavour, and no trait that they share.
+        macro_rules! verify_as {
+            ($kind:ty, $digest:ident) => {{
+                // One from the future is taken: its signers know the time better than our host.
+                let unchecked = <$kind>::parse(text)
+                    .map_err(bad)?
+                    .2
+                    .dangerously_assume_timely();
+                let unchecked = unchecked.set_n_authorities(self.trusted.len());
+                let lifetime = unchecked.peek_lifetime().clone();
+                self.check_dates(now, flavor, lifetime.valid_after(), lifetime.valid_until())?;
+                if !unchecked.authorities_are_correct(&self.trusted.iter().collect::<Vec<_>>()) {
+                    return Err(Refusal::Bad(
+                        "too few of our authorities signed the consensus".into(),
+                    ));
+                }
+                let named: Vec<_> = unchecked.signing_cert_ids().collect();
+                let certificates = self.certificates_for(&named, lifetime.valid_after())?;
+                let checked = unchecked.check_signature(&certificates).map_err(bad)?;
+                let relays = checked.relays().iter();
+                Consensus {
+                    text: Bytes::copy_from_slice(text.as_bytes()),
+                    deflated: compress_to_vec_zlib(text.as_bytes(), 6).into(),
+                    valid_after: unix(lifetime.valid_after()),
+                    fresh_until: unix(lifetime.fresh_until()),
+                    valid_until: unix(lifetime.valid_until()),
+                    signers: named,
+                    relays: relays
+                        .map(|relay| (*relay.rsa_identity(), document_id(relay.$digest())))
+                        .collect(),
+                    params: Arc::new(Params::read(|name| checked.params().get(name).copied())),
+                }
+            }};
+        }
+        Ok(match flavor {
+            Flavor::Microdesc => verify_as!(MdConsensus, md_digest),
+            Flavor::Full => verify_as!(PlainConsensus, rd_digest),
+        })
+    }
+
+    fn check_dates(
+        &self,
+        now: Now,
+        flavor: Flavor,
+        from: SystemTime,
+        until: SystemTime,
+    ) -> Result<(), Refusal> {
+        let current = self.directory.shelf(flavor).consensus.as_ref();
+        if current.is_some_and(|current| unix(from) <= current.valid_after) {
+            Err(Refusal::NotNewer)
+        } else if unix(until) + REASONABLY_LIVE < now.unix() {
+            Err(Refusal::Bad(
+                "the consensus ended over a day ago: is our clock right?".into(),
+            ))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The certificates that were in force at `time`, or the ones to fetch first.
+    fn certificates_for(
+        &self,
+        named: &[AuthCertKeyIds],
+        time: SystemTime,
+    ) -> Result<Vec<AuthCert>, Refusal> {
+        let held = || {
+            self.directory
+                .certificates
+                .iter()
+                .map(|(certificate, _)| certificate)
+        };
+        let usable: Vec<_> = held()
+            .filter(|certificate| named.contains(&certificate.key_ids()))
+            .filter(|certificate| {
+                certificate.published() <= time + Duration::from_secs(REASONABLY_LIVE)
+            })
+            .filter(|certificate| time <= certificate.expires())
+            .cloned()
+            .collect();
+        let missing = self.missing_certificates(named);
+        match 2 * usable.len() > self.trusted.len() || missing.is_empty() {
+            true => Ok(usable),
+            false => Err(Refusal::Needs(missing)),
+        }
+    }
+
+    pub(super) fn missing_certificates(&self, named: &[AuthCertKeyIds]) -> Vec<AuthCertKeyIds> {
+        let is_held = |ids: &AuthCertKeyIds| {
+            self.directory
+                .certificates
+                .iter()
+                .any(|(held, _)| held.key_ids() == *ids)
+        };
+        let missing = named
+            .iter()
+            .filter(|ids| self.trusted.contains(&ids.id_fingerprint) && !is_held(ids));
+        missing.copied().take(2 * self.trusted.len()).collect()
+    }
+
+    /// Keeps the descriptors that a consensus lists, and says how many were new.
+    pub(super) fn add_descriptors(&mut self, flavor: Flavor, text: &str) -> usize {
+        let mut added = 0;
+        for text in split(flavor, text) {
+            let id = identify(flavor, text);
+            let is_wanted = self.last_listed[flavor as usize].contains_key(&id)
+                && !self.directory.shelf(flavor).descriptors.contains_key(&id);
+            // A router descriptor's digest does not cover its signature.
+            let is_signed =
+                || RouterDesc::parse(text).is_ok_and(|parsed| parsed.is_well_signed().is_ok());
+            if is_wanted && (flavor == Flavor::Microdesc || is_signed()) {
+                self.record(Kind::Descriptor(flavor), &id, Some(text));
+                self.shelve(flavor, id, text);
+                added += 1;
+            }
+        }
+        added
+    }
+
+    /// Takes back a descriptor that was checked before it was stored.
+    pub(super) fn restore_descriptor(&mut self, now: Now, flavor: Flavor, text: &str) {
+        let id = identify(flavor, text);
+        self.last_listed[flavor as usize]
+            .entry(id)
+            .or_insert(now.unix());
+        self.shelve(flavor, id, text);
+    }
+
+    fn shelve(&mut self, flavor: Flavor, id: DocumentId, text: &str) {
+        let descriptors = Arc::make_mut(&mut self.directory.shelves[flavor as usize].descriptors);
+        descriptors.insert(id, Bytes::copy_from_slice(text.as_bytes()));
+    }
+
+    pub(super) fn missing_descriptors(&self, flavor: Flavor) -> impl Iterator<Item = &DocumentId> {
+        let shelf = self.directory.shelf(flavor);
+        let listed = shelf
+            .consensus
+            .iter()
+            .flat_map(|consensus| consensus.relays.values());
+        listed.filter(|id| !shelf.descriptors.contains_key(*id))
+    }
+
+    /// Drops what no client's consensus can still refer to at the signed time `now`.
+    fn expire(&mut self, flavor: Flavor, now: u64) {
+        let stale = self.last_listed[flavor as usize]
+            .extract_if(|_, listed| *listed + REASONABLY_LIVE < now);
+        for (id, _) in stale.collect::<Vec<_>>() {
+            Arc::make_mut(&mut self.directory.shelves[flavor as usize].descriptors).remove(&id);
+            self.record(Kind::Descriptor(flavor), &id, None);
+        }
+        let certificates = Arc::make_mut(&mut self.directory.certificates);
+        let expired =
+            certificates.extract_if(.., |(held, _)| unix(held.expires()) + REASONABLY_LIVE < now);
+        for (certificate, _) in expired.collect::<Vec<_>>() {
+            self.record(
+                Kind::Certificate,
+                certificate.key_ids().sk_fingerprint.as_bytes(),
+                None,
+            );
+        }
+    }
+}
+
+fn split(flavor: Flavor, text: &str) -> Vec<&str> {
+    match flavor {
+        Flavor::Microdesc => {
+            let parsed = MicrodescReader::new(text, &AllowAnnotations::AnnotationsNotAllowed);
+            parsed
+                .into_iter()
+                .flatten()
+                .flatten()
+                .filter_map(|one| one.within(text))
+                .collect()
+        }
+        Flavor::Full => text
+            .split_inclusive("\n-----END SIGNATURE-----\n")
+            .collect(),
+    }
+}
+
+fn identify(flavor: Flavor, text: &str) -> DocumentId {
+    match flavor {
+        Flavor::Microdesc => Sha256::digest(text).into(),
+        Flavor::Full => {
+            let signed = text.split_inclusive("\nrouter-signature\n").next();
+            document_id(&Sha1::digest(signed.unwrap_or(text)))
+        }
+    }
+}
+
+fn unix(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH)
+        .map_or(0, |since| since.as_secs())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::sample::DESCRIPTOR;
+
+    #[test]
+    fn a_listed_descriptor_is_kept_if_well_signed_and_until_nobody_needs_it() {
+        let mut library = Library::new(Vec::new());
+        assert_eq!(library.add_descriptors(Flavor::Full, DESCRIPTOR), 0);
+        library.last_listed[1].insert(identify(Flavor::Full, DESCRIPTOR), 100);
+        let forged = DESCRIPTOR.replace("B14oS0mR", "B14oS0mS");
+        assert_eq!(library.add_descriptors(Flavor::Full, &forged), 0);
+        assert_eq!(
+            library.add_descriptors(Flavor::Full, &[&forged, DESCRIPTOR].concat()),
+            1
+        );
+
+        for (now, left) in [(100 + REASONABLY_LIVE, 1), (101 + REASONABLY_LIVE, 0)] {
+            library.expire(Flavor::Full, now);
+            assert_eq!(
+                library.directory.shelf(Flavor::Full).descriptors.len(),
+                left
+            );
+        }
+        let [(stored, Some(_)), (forgotten, None)] = library.changes.make_contiguous() else {
+            panic!("one record should have been stored and removed");
+        };
+        assert_eq!(stored, forgotten);
+    }
+}

@@ -1,0 +1,95 @@
+//! The directory (dir-spec): publishing our descriptor, and fetching and serving everyone's.
+
+mod agent;
+mod authority;
+mod descriptor;
+mod http;
+mod library;
+mod publisher;
+mod retry;
+mod serve;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tor_llcrypto::pk::rsa::RsaIdentity;
+use tor_netdoc::doc::authcert::{AuthCert, AuthCertKeyIds};
+
+pub use agent::{DirectoryAction, DirectoryAgent, RequestId};
+pub use authority::Authority;
+pub(crate) use serve::{Request, Response};
+
+use crate::params::Params;
+
+/// A consensus is served, and its descriptors kept, for this many seconds past its end.
+const REASONABLY_LIVE: u64 = 86_400;
+
+/// The two forms of the consensus.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Flavor {
+    /// Lists microdescriptors, and is what clients use.
+    Microdesc,
+    /// Lists router descriptors.
+    Full,
+}
+
+impl Flavor {
+    const ALL: [Self; 2] = [Self::Microdesc, Self::Full];
+}
+
+/// The verified documents at one moment. It never changes, and clones are cheap.
+#[derive(Clone, Default)]
+pub struct Directory {
+    params: Arc<Params>,
+    certificates: Arc<Vec<(AuthCert, Bytes)>>,
+    /// By [`Flavor`].
+    shelves: [Shelf; 2],
+    own: Option<Arc<descriptor::Signed>>,
+}
+
+/// A consensus, and the descriptors that it and its forerunners list.
+#[derive(Clone, Default)]
+struct Shelf {
+    consensus: Option<Arc<Consensus>>,
+    descriptors: Arc<HashMap<DocumentId, Bytes>>,
+}
+
+/// A microdescriptor's SHA-256 digest, or a router descriptor's SHA-1 followed by zeros.
+type DocumentId = [u8; 32];
+
+fn document_id(digest: &[u8]) -> DocumentId {
+    std::array::from_fn(|at| digest.get(at).copied().unwrap_or(0))
+}
+
+/// Times are in seconds since 1970.
+struct Consensus {
+    text: Bytes,
+    deflated: Bytes,
+    valid_after: u64,
+    fresh_until: u64,
+    valid_until: u64,
+    signers: Vec<AuthCertKeyIds>,
+    relays: HashMap<RsaIdentity, DocumentId>,
+    params: Arc<Params>,
+}
+
+impl Directory {
+    pub(crate) fn params(&self) -> &Arc<Params> {
+        &self.params
+    }
+
+    fn shelf(&self, flavor: Flavor) -> &Shelf {
+        &self.shelves[flavor as usize]
+    }
+}
+
+impl fmt::Debug for Directory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Directory").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,258 @@
+//! Streams that end at this relay: to the Internet, to the DNS and to our own directory cache
+//! (tor-spec §6).
+//!
+//! An [`Edge`] knows nothing of cells or ciphers. It is given messages, and is asked for what it
+//! wants to send when its circuit has room.
+
+mod flow;
+mod open;
+mod policy;
+mod resolver;
+mod stream;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use tor_cell::chancell::msg::DestroyReason;
+use tor_cell::relaycell::msg::{AnyRelayMsg, End, EndReason};
+use tor_cell::relaycell::{RelayCmd, StreamId};
+
+pub use policy::ExitPolicy;
+pub(crate) use policy::is_private;
+pub(crate) use resolver::Resolver;
+use stream::{State, Stream};
+
+use crate::channel::Channels;
+use crate::circuit::{Circuit, CircuitKey, Message, Verdict};
+use crate::context::{Context, Timer};
+use crate::directory::Response;
+use crate::{CloseReason, memory};
+
+/// The DATA cells that one stream sends before the next has its turn.
+const BURST: usize = 32;
+
+slotmap::new_key_type! {
+    pub(crate) struct EdgeKey;
+}
+
+/// All the streams of one circuit.
+pub(crate) struct Edge {
+    key: EdgeKey,
+    pub(crate) circuit: CircuitKey,
+    is_first_hop: bool,
+    uses_xon: bool,
+    streams: BTreeMap<StreamId, Stream>,
+    /// Those with data to send, in turn.
+    ready: VecDeque<StreamId>,
+    /// Messages that no window holds back.
+    replies: Replies,
+    /// Whether the relay has it on its list to be flushed.
+    pub(crate) is_listed: bool,
+}
+
+type Replies = VecDeque<(StreamId, AnyRelayMsg)>;
+
+impl Edge {
+    pub(crate) fn new(key: EdgeKey, circuit_key: CircuitKey, circuit: &Circuit) -> Self {
+        Self {
+            key,
+            circuit: circuit_key,
+            is_first_hop: circuit.is_first_hop,
+            uses_xon: circuit.has_congestion_control(),
+            streams: BTreeMap::new(),
+            ready: VecDeque::new(),
+            replies: VecDeque::new(),
+            is_listed: false,
+        }
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.streams.is_empty()
+    }
+
+    pub(crate) fn has_stream(&self, id: StreamId) -> bool {
+        self.streams.contains_key(&id)
+    }
+
+    #[inline]
+    pub(crate) fn receive(
+        &mut self,
+        cx: &mut Context,
+        id: StreamId,
+        message: Message<'_>,
+    ) -> Verdict {
+        let Some(stream) = self.streams.get_mut(&id) else {
+            return match message.command {
+                RelayCmd::BEGIN | RelayCmd::BEGIN_DIR | RelayCmd::RESOLVE => {
+                    self.open(cx, id, message)
+                }
+                // The stream is half closed: this crossed our END, or is padding.
+                _ => Ok(()),
+            };
+        };
+        match message.command {
+            RelayCmd::DATA => {
+                return stream.deliver(cx, (self.key, id), message.body, &mut self.replies);
+            }
+            RelayCmd::END => self.close(cx, id, None),
+            RelayCmd::SENDME | RelayCmd::XON | RelayCmd::XOFF => {
+                stream.flow.receive(cx.now, message)?;
+                self.advance(cx, id);
+            }
+            RelayCmd::BEGIN | RelayCmd::BEGIN_DIR | RelayCmd::RESOLVE => {
+                return Err(DestroyReason::PROTOCOL);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Bytes from the destination.
+    pub(crate) fn received(&mut self, cx: &mut Context, id: StreamId, bytes: &[u8]) {
+        if let Some(stream) = self.streams.get_mut(&id) {
+            stream.buffer(cx, bytes);
+            self.advance(cx, id);
+        }
+    }
+
+    /// Bytes have gone towards the destination, and `backlog` still wait.
+    pub(crate) fn drained(&mut self, cx: &Context, id: StreamId, bytes: usize, backlog: usize) {
+        if let Some(stream) = self.streams.get_mut(&id) {
+            stream.flow.drained(cx, bytes, backlog, |reply| {
+                self.replies.push_back((id, reply))
+            });
+        }
+    }
+
+    /// The destination has closed, or could not be reached. END follows what was read before.
+    pub(crate) fn disconnected(&mut self, cx: &mut Context, id: StreamId, why: CloseReason) {
+        if let Some(stream) = self.streams.get_mut(&id) {
+            stream.state = State::Finished(match why {
+                CloseReason::Finished => EndReason::DONE,
+                CloseReason::Refused => EndReason::CONNECTREFUSED,
+                CloseReason::Reset => EndReason::CONNRESET,
+                CloseReason::TimedOut => EndReason::TIMEOUT,
+                CloseReason::Unreachable => EndReason::NOROUTE,
+                CloseReason::Exhausted => EndReason::RESOURCELIMIT,
+                CloseReason::Other => EndReason::MISC,
+            });
+            self.advance(cx, id);
+        }
+    }
+
+    pub(crate) fn served(&mut self, cx: &mut Context, id: StreamId, response: Response) {
+        if let Some(stream) = self.streams.get_mut(&id) {
+            stream.respond(cx, response);
+            self.advance(cx, id);
+        }
+    }
+
+    pub(crate) fn pacing_timer_fired(&mut self, cx: &mut Context, id: StreamId) {
+        if let Some(stream) = self.streams.get_mut(&id) {
+            stream.has_timer = false;
+            self.advance(cx, id);
+        }
+    }
+
+    /// Sends as much as the circuit takes.
+    pub(crate) fn flush(
+        &mut self,
+        cx: &mut Context,
+        channels: &mut Channels,
+        circuit: &mut Circuit,
+    ) -> Verdict {
+        loop {
+            while let Some((id, reply)) = self.replies.pop_front() {
+                circuit.send(cx, channels, Some(id), reply)?;
+            }
+            if self.ready.is_empty() {
+                return Ok(());
+            }
+            let allowance = circuit.data_allowance(cx, channels);
+            let Some(id) = self.ready.pop_front_if(|_| allowance > 0) else {
+                return Ok(());
+            };
+            let Some(stream) = self.streams.get_mut(&id) else {
+                continue;
+            };
+            stream.is_ready = false;
+            let now = cx.now;
+            for _ in 0..allowance.min(BURST) {
+                if !stream.has_data() || stream.flow.wait(now) != Some(Duration::ZERO) {
+                    break;
+                }
+                circuit.send_data(cx, channels, id, |room| stream.take(now, room))?;
+            }
+            self.advance(cx, id);
+        }
+    }
+
+    /// Does whatever a change to the stream has made due.
+    fn advance(&mut self, cx: &mut Context, id: StreamId) {
+        let Some(stream) = self.streams.get_mut(&id) else {
+            return;
+        };
+        stream.allow_reading(cx);
+        if !stream.has_data() {
+            if let State::Finished(reason) = stream.state {
+                self.end(cx, id, reason);
+            }
+            return;
+        }
+        match stream.flow.wait(cx.now) {
+            Some(Duration::ZERO) if !stream.is_ready => {
+                stream.is_ready = true;
+                self.ready.push_back(id);
+            }
+            Some(wait) if !wait.is_zero() && !stream.has_timer => {
+                stream.has_timer = true;
+                cx.timers
+                    .insert((cx.now.monotonic() + wait, Timer::Pacing(self.key, id)));
+            }
+            _ => {}
+        }
+    }
+
+    fn end(&mut self, cx: &mut Context, id: StreamId, reason: EndReason) {
+        self.close(cx, id, Some(End::new_with_reason(reason).into()));
+    }
+
+    /// Forgets a stream, and sends its last message if it has one.
+    fn close(&mut self, cx: &mut Context, id: StreamId, last: Option<AnyRelayMsg>) {
+        if let Some(stream) = self.streams.remove(&id) {
+            if stream.is_ready {
+                self.ready.retain(|&other| other != id);
+            }
+            stream.release(cx);
+        }
+        self.replies.extend(last.map(|message| (id, message)));
+    }
+
+    pub(crate) fn release(self, cx: &mut Context) {
+        self.streams
+            .into_values()
+            .for_each(|stream| stream.release(cx));
+    }
+
+    /// Ends the streams that have waited too long, and says whether there were any.
+    pub(crate) fn sweep(&mut self, cx: &mut Context) -> bool {
+        let overdue = self
+            .streams
+            .iter()
+            .filter(|(_, stream)| stream.is_overdue(cx.now));
+        let overdue: Vec<_> = overdue.map(|(id, _)| *id).collect();
+        overdue.iter().for_each(|&id| self.time_out(cx, id));
+        !overdue.is_empty()
+    }
+
+    /// Frees unused buffers. Gives the size of what is always held, the bytes queued for the
+    /// client, and since when the oldest have been.
+    pub(crate) fn trim(&mut self) -> (usize, usize, Duration) {
+        self.replies.shrink_to_fit();
+        let queued = self.streams.values_mut().filter_map(Stream::trim);
+        let (bytes, oldest) = queued.fold((0, Duration::MAX), |(sum, oldest), (bytes, since)| {
+            (sum + bytes, oldest.min(since))
+        });
+        (self.streams.len() * memory::STREAM, bytes, oldest)
+    }
+}

@@ -1,0 +1,57 @@
+//! Slow work, handed out so that it holds up no cell.
+
+use std::fmt;
+
+use tor_cell::relaycell::StreamId;
+
+use crate::channel::ChannelKey;
+use crate::circuit::{CircuitKey, Created, Onionskin};
+use crate::directory::{Request, Response};
+use crate::exit::EdgeKey;
+use crate::link::{Step, StepOutcome};
+
+/// Public-key cryptography or compression that the relay waits for.
+///
+/// Give every job's result back in [`Event::JobDone`](crate::Event::JobDone), in any order. The
+/// relay limits how many are out, and refuses new work while results are overdue.
+pub struct Job(pub(crate) Box<Work>);
+
+/// What a [`Job`] produced.
+pub struct JobResult(pub(crate) Box<Outcome>);
+
+pub(crate) enum Work {
+    Link(ChannelKey, Step),
+    Create(CircuitKey, Onionskin),
+    Serve(EdgeKey, StreamId, Request),
+}
+
+pub(crate) enum Outcome {
+    Link(ChannelKey, StepOutcome),
+    Create(CircuitKey, Option<Box<Created>>),
+    Serve(EdgeKey, StreamId, Response),
+}
+
+impl Job {
+    /// Does the work, which takes from a tenth of a millisecond to some tens.
+    pub fn run(self) -> JobResult {
+        JobResult(Box::new(match *self.0 {
+            Work::Link(channel, step) => Outcome::Link(channel, step.run()),
+            Work::Create(circuit, onionskin) => {
+                Outcome::Create(circuit, onionskin.answer().map(Box::new))
+            }
+            Work::Serve(edge, stream, request) => Outcome::Serve(edge, stream, request.answer()),
+        }))
+    }
+}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for JobResult {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JobResult").finish_non_exhaustive()
+    }
+}

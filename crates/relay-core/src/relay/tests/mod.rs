@@ -1,0 +1,76 @@
+//! What the relay does when its neighbours break the rules, stall, or go away.
+
+mod channels;
+mod circuits;
+mod streams;
+
+use tor_cell::chancell::ChanCmd;
+use tor_cell::chancell::msg::DestroyReason;
+use tor_cell::relaycell::RelayCmd;
+use tor_cell::relaycell::msg::Begin;
+
+use crate::testing::{Bench, Path, config};
+use crate::{Command, ConnId, Event};
+
+/// A relay with one circuit that comes from relay 1.
+fn bench(sendme_increment: Option<u8>) -> (Bench, Path) {
+    let mut bench = Bench::new(config(0));
+    bench.sendme_increment = sendme_increment;
+    let conn = bench.neighbour(Some(1));
+    let path = bench.circuit(conn, 1);
+    (bench, path)
+}
+
+impl Bench {
+    /// Why the circuit was destroyed, if it was.
+    fn destroyed(&self, conn: ConnId, id: u32) -> Option<DestroyReason> {
+        let is_destroy = |cell: &&(u32, ChanCmd, _)| (cell.0, cell.1) == (id, ChanCmd::DESTROY);
+        self.neighbours[&conn]
+            .inbox
+            .iter()
+            .find(is_destroy)
+            .map(|cell| cell.2[0].into())
+    }
+
+    fn fate(&self, path: &Path) -> Option<DestroyReason> {
+        self.destroyed(path.conn, path.id)
+    }
+
+    fn is_closed(&self, conn: ConnId) -> bool {
+        self.commands
+            .iter()
+            .any(|command| matches!(command, Command::Close(closed) if *closed == conn))
+    }
+
+    /// Extends to a relay that is already a neighbour, and gives the circuit's id there.
+    fn extend(&mut self, path: &mut Path, next: ConnId, relay: usize) -> u32 {
+        self.say(path, 0, Bench::extend_to(relay));
+        let (id, command, _) = self.neighbours.get_mut(&next).unwrap().inbox.pop().unwrap();
+        assert_eq!(command, ChanCmd::CREATE2);
+        self.send_cell(next, id, ChanCmd::CREATED2, &[0, 2, 7, 8]);
+        let heard = self.hear(path);
+        assert_eq!(
+            (heard[0].command, &heard[0].body[..]),
+            (RelayCmd::EXTENDED2, &[0, 2, 7, 8][..])
+        );
+        id
+    }
+
+    fn open_stream(&mut self, path: &mut Path, stream: u16) -> ConnId {
+        self.say(path, stream, Begin::new("192.0.2.1", 80, 0).unwrap());
+        let (conn, _) = self.dialled()[0];
+        self.event(Event::Connected(conn));
+        assert_eq!(self.commands_heard(path), [RelayCmd::CONNECTED]);
+        conn
+    }
+
+    fn commands_heard(&mut self, path: &mut Path) -> Vec<RelayCmd> {
+        self.hear(path).iter().map(|heard| heard.command).collect()
+    }
+
+    fn upload(&mut self, path: &mut Path, stream: u16, cells: usize) {
+        for _ in 0..cells {
+            self.say_raw(path, ChanCmd::RELAY, RelayCmd::DATA, stream, &[7; 498]);
+        }
+    }
+}

@@ -1,0 +1,338 @@
+//! One relay, and scripted neighbours that can send it any cell.
+//!
+//! The bench answers handshake jobs itself, with keys that it knows. So it needs no public-key
+//! cryptography, and the relay needs no back door.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use tor_cell::chancell::{CELL_DATA_LEN, ChanCmd, RawCellBody};
+use tor_cell::relaycell::msg::{Extend2, SendmeTag};
+use tor_cell::relaycell::{RelayCmd, RelayMsg, StreamId};
+use tor_linkspec::LinkSpec;
+
+use super::{address, after, keys};
+use crate::circuit::{Created, Layer, Message, write_message};
+use crate::job::{Outcome, Work};
+use crate::link::{
+    Cell, CellReader, Link, Peer, Progress, RecordReader, RecordWriter, StepOutcome,
+    keyed_for_tests,
+};
+use crate::{Command, Config, ConnId, Event, JobResult, Relay};
+
+const SEED: [u8; 72] = {
+    let (mut seed, mut at) = ([0; 72], 0);
+    while at < 72 {
+        seed[at] = at as u8;
+        at += 1;
+    }
+    seed
+};
+
+pub(crate) struct Bench {
+    pub(crate) relay: Relay,
+    pub(crate) elapsed: Duration,
+    pub(crate) neighbours: BTreeMap<ConnId, Neighbour>,
+    /// The commands that the bench has not dealt with itself.
+    pub(crate) commands: Vec<Command>,
+    /// What was sent on connections that are not channels.
+    pub(crate) exited: BTreeMap<ConnId, Vec<u8>>,
+    pub(crate) read_credit: BTreeMap<ConnId, usize>,
+    /// Connections whose bytes are not reported as sent, with how many are owed.
+    pub(crate) stalled: BTreeMap<ConnId, u32>,
+    /// What the next circuit handshake agrees on.
+    pub(crate) sendme_increment: Option<u8>,
+    next_link: Option<Box<Link>>,
+    last_conn: u64,
+}
+
+pub(crate) struct Neighbour {
+    writer: RecordWriter,
+    records: RecordReader,
+    cells: CellReader,
+    pub(crate) inbox: Vec<(u32, ChanCmd, RawCellBody)>,
+}
+
+/// A client's end of a circuit that reaches the relay through the neighbour on `conn`.
+pub(crate) struct Path {
+    pub(crate) conn: ConnId,
+    pub(crate) id: u32,
+    forward: Layer,
+    backward: Layer,
+}
+
+/// A message from the relay.
+#[derive(Debug)]
+#[cfg_attr(not(test), allow(dead_code))]
+pub(crate) struct Heard {
+    pub(crate) command: RelayCmd,
+    pub(crate) stream: u16,
+    pub(crate) body: Vec<u8>,
+    pub(crate) tag: SendmeTag,
+}
+
+impl Bench {
+    pub(crate) fn new(config: Config) -> Self {
+        Self {
+            relay: Relay::new(config, keys(0), after(Duration::ZERO)).unwrap(),
+            elapsed: Duration::ZERO,
+            neighbours: BTreeMap::new(),
+            commands: Vec::new(),
+            exited: BTreeMap::new(),
+            read_credit: BTreeMap::new(),
+            stalled: BTreeMap::new(),
+            sendme_increment: None,
+            next_link: None,
+            last_conn: 1,
+        }
+    }
+
+    /// Gives the relay an event, and carries out all that follows from it.
+    pub(crate) fn event(&mut self, event: Event<'_>) {
+        let now = after(self.elapsed);
+        self.relay.handle(now, event);
+        let mut bytes = Vec::new();
+        loop {
+            while let Some(conn) = self.relay.poll_transmit(&mut bytes) {
+                match self.stalled.get_mut(&conn) {
+                    Some(owed) => *owed += bytes.len() as u32,
+                    None => self
+                        .relay
+                        .handle(now, Event::Sent(conn, bytes.len() as u32)),
+                }
+                match self.neighbours.get_mut(&conn) {
+                    Some(neighbour) => neighbour.read(&mut bytes),
+                    None => self.exited.entry(conn).or_default().extend(&bytes),
+                }
+                bytes.clear();
+            }
+            match self.relay.poll_command() {
+                Some(Command::Run(job)) => {
+                    let result = match (*job.0, self.next_link.take()) {
+                        (Work::Link(key, _), Some(link)) => {
+                            let progress = Ok(Progress::Open(link));
+                            JobResult(
+                                Outcome::Link(
+                                    key,
+                                    StepOutcome {
+                                        output: Vec::new(),
+                                        progress,
+                                    },
+                                )
+                                .into(),
+                            )
+                        }
+                        (Work::Create(key, _), _) => {
+                            let created = Created::for_tests(&SEED, self.sendme_increment);
+                            JobResult(Outcome::Create(key, Some(created.into())).into())
+                        }
+                        (work, _) => crate::Job(work.into()).run(),
+                    };
+                    self.relay.handle(now, Event::JobDone(result));
+                }
+                Some(Command::Read(conn, bytes)) => {
+                    *self.read_credit.entry(conn).or_default() += bytes as usize
+                }
+                Some(command) => self.commands.push(command),
+                None => return,
+            }
+        }
+    }
+
+    pub(crate) fn wait(&mut self, duration: Duration) {
+        self.elapsed += duration;
+        self.event(Event::Timeout);
+    }
+
+    /// Lets a stalled connection's bytes leave.
+    pub(crate) fn unstall(&mut self, conn: ConnId) {
+        if let Some(owed) = self.stalled.remove(&conn) {
+            self.event(Event::Sent(conn, owed));
+        }
+    }
+
+    /// Delivers as much of `bytes` as the relay has allowed, and says how much that was.
+    pub(crate) fn offer(&mut self, conn: ConnId, bytes: &mut [u8]) -> usize {
+        let credit = self.read_credit.entry(conn).or_default();
+        let len = bytes.len().min(*credit);
+        *credit -= len;
+        self.event(Event::Received(conn, &mut bytes[..len]));
+        len
+    }
+
+    /// Opens a channel from another relay, or from a client.
+    pub(crate) fn neighbour(&mut self, relay: Option<usize>) -> ConnId {
+        self.last_conn += 2;
+        let conn = ConnId(self.last_conn);
+        self.event(Event::Accepted(conn, address(relay.unwrap_or(200)).into()));
+        self.prepare_link(conn, relay);
+        self.event(Event::Received(conn, &mut []));
+        conn
+    }
+
+    /// Makes the next link handshake succeed at its first step.
+    pub(crate) fn prepare_link(&mut self, conn: ConnId, relay: Option<usize>) {
+        let ((reader, their_writer), (records, writer)) = (keyed_for_tests(), keyed_for_tests());
+        let id = relay.map(|relay| keys(relay).credentials().id);
+        self.next_link = Some(Box::new(Link {
+            peer: Peer {
+                version: 5,
+                id,
+                is_canonical: id.is_some(),
+            },
+            reader,
+            writer,
+            plaintext: Vec::new(),
+            ciphertext: Vec::new(),
+        }));
+        let (cells, inbox) = Default::default();
+        self.neighbours.insert(
+            conn,
+            Neighbour {
+                writer: their_writer,
+                records,
+                cells,
+                inbox,
+            },
+        );
+    }
+
+    /// Sends any bytes inside TLS.
+    pub(crate) fn send_plaintext(&mut self, conn: ConnId, plaintext: &[u8]) {
+        let mut record = Vec::new();
+        let writer = &mut self.neighbours.get_mut(&conn).unwrap().writer;
+        writer
+            .write(&mut record, |out| out.extend(plaintext))
+            .unwrap();
+        self.offer(conn, &mut record);
+    }
+
+    pub(crate) fn send_cell(&mut self, conn: ConnId, id: u32, command: ChanCmd, body: &[u8]) {
+        let mut cell = [&id.to_be_bytes()[..], &[command.into()], body].concat();
+        cell.resize(5 + CELL_DATA_LEN, 0);
+        self.send_plaintext(conn, &cell);
+    }
+
+    /// Takes the cells that a neighbour has been sent.
+    pub(crate) fn cells(&mut self, conn: ConnId) -> Vec<(u32, ChanCmd, RawCellBody)> {
+        std::mem::take(&mut self.neighbours.get_mut(&conn).unwrap().inbox)
+    }
+
+    pub(crate) fn circuit(&mut self, conn: ConnId, number: u32) -> Path {
+        let id = number | 1 << 31;
+        self.send_cell(conn, id, ChanCmd::CREATE2, &[0, 2, 0, 0]);
+        let inbox = &mut self.neighbours.get_mut(&conn).unwrap().inbox;
+        inbox.retain(|cell| (cell.0, cell.1) != (id, ChanCmd::CREATED2));
+        let [forward, backward] = Layer::pair(&SEED);
+        Path {
+            conn,
+            id,
+            forward,
+            backward,
+        }
+    }
+
+    /// Sends the relay a message that need not be well formed.
+    pub(crate) fn say_raw(
+        &mut self,
+        path: &mut Path,
+        cell: ChanCmd,
+        command: RelayCmd,
+        stream: u16,
+        body: &[u8],
+    ) -> SendmeTag {
+        let mut sealed = [0; CELL_DATA_LEN];
+        write_message(
+            &mut sealed,
+            command,
+            StreamId::new(stream),
+            &mut rand::rng(),
+            |room| {
+                let fits = body.len().min(room.len());
+                room[..fits].copy_from_slice(&body[..fits]);
+                body.len()
+            },
+        );
+        let tag = path.forward.seal(&mut sealed);
+        self.send_cell(path.conn, path.id, cell, &sealed);
+        tag
+    }
+
+    pub(crate) fn say(
+        &mut self,
+        path: &mut Path,
+        stream: u16,
+        message: impl RelayMsg,
+    ) -> SendmeTag {
+        let (command, mut body) = (message.cmd(), Vec::new());
+        message.encode_onto(&mut body).unwrap();
+        let cell = if command == RelayCmd::EXTEND2 {
+            ChanCmd::RELAY_EARLY
+        } else {
+            ChanCmd::RELAY
+        };
+        self.say_raw(path, cell, command, stream, &body)
+    }
+
+    /// Takes the messages that the relay has itself sent down a circuit.
+    pub(crate) fn hear(&mut self, path: &mut Path) -> Vec<Heard> {
+        let inbox = &mut self.neighbours.get_mut(&path.conn).unwrap().inbox;
+        let cells = inbox.extract_if(.., |cell| (cell.0, cell.1) == (path.id, ChanCmd::RELAY));
+        let open = |(_, _, mut body): (_, _, RawCellBody)| {
+            let tag = path.backward.open(&mut body)?;
+            let Message {
+                command,
+                stream,
+                body,
+                ..
+            } = Message::parse(&body, false).unwrap();
+            Some(Heard {
+                command,
+                stream: StreamId::get_or_zero(stream),
+                body: body.into(),
+                tag,
+            })
+        };
+        cells.filter_map(open).collect()
+    }
+
+    /// Takes the connections that the relay has asked for.
+    pub(crate) fn dialled(&mut self) -> Vec<(ConnId, SocketAddr)> {
+        let asked = self
+            .commands
+            .extract_if(.., |command| matches!(command, Command::Connect(..)));
+        let parts = |command| match command {
+            Command::Connect(conn, peer) => Some((conn, peer)),
+            _ => None,
+        };
+        asked.filter_map(parts).collect()
+    }
+
+    pub(crate) fn extend_to(relay: usize) -> Extend2 {
+        let id = keys(relay).credentials().id;
+        let specifiers: [LinkSpec; 3] = [
+            SocketAddr::from(address(relay)).into(),
+            id.rsa.into(),
+            id.ed25519.into(),
+        ];
+        Extend2::new(
+            specifiers.map(|one| one.encode().unwrap()).into(),
+            2.into(),
+            b"onionskin".into(),
+        )
+    }
+}
+
+impl Neighbour {
+    /// Whatever it was sent, the relay's own output has to be good TLS and whole cells.
+    fn read(&mut self, bytes: &mut [u8]) {
+        let mut keep = |cell: Cell<'_>| {
+            self.inbox.push((cell.circuit_id, cell.command, *cell.body));
+            Ok(())
+        };
+        self.records
+            .feed(bytes, |plaintext| self.cells.feed(plaintext, &mut keep))
+            .unwrap();
+    }
+}
