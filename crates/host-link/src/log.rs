@@ -35,17 +35,80 @@ pub enum LogEvent {
         /// The Ed25519 identity, in unpadded base64.
         ed25519: String,
     },
+    /// The stored working keys cannot be opened, as after an upgrade, and are made anew.
+    WorkingKeysLost {
+        /// Why not.
+        cause: String,
+    },
+    /// The directory cache has been read.
+    CacheLoaded {
+        /// How many records were opened.
+        documents: usize,
+        /// How many were damaged, or were stored under earlier working keys.
+        dropped: usize,
+    },
     /// An authority has taken the descriptor.
     Published {
-        /// The authority.
-        authority: SocketAddr,
+        /// The authority's nickname.
+        authority: String,
+    },
+    /// An authority has not taken the descriptor.
+    PublishFailed {
+        /// The authority's nickname.
+        authority: String,
+        /// What went wrong.
+        cause: String,
+        /// How long until the next try.
+        retry_seconds: u64,
+    },
+    /// A download brought nothing usable.
+    FetchFailed {
+        /// The nickname of the authority that was asked.
+        authority: String,
+        /// What went wrong.
+        cause: String,
+        /// How many have failed in a row.
+        failures: u32,
+    },
+    /// A newer consensus has been verified.
+    Consensus {
+        /// Whether it is the flavour that clients use.
+        is_microdesc: bool,
+        /// How many relays it lists.
+        relays: usize,
+        /// Whether the relay had none of this flavour.
+        is_first: bool,
+    },
+    /// The link handshake with a relay that we dialled has failed.
+    LinkFailed {
+        /// Its ORPort, which the host has already seen.
+        peer: SocketAddr,
+        /// What was wrong.
+        cause: String,
+    },
+    /// The queues reached their limit.
+    MemoryShed {
+        /// How many circuits and connections were closed to make room.
+        closed: usize,
     },
 }
 
 impl LogEvent {
     /// The level at which the event is logged.
     pub fn severity(&self) -> Severity {
-        Severity::Notice
+        match self {
+            // A few failures are usual while the authorities finish a vote.
+            Self::FetchFailed { failures, .. } if *failures >= 8 && failures.is_power_of_two() => {
+                Severity::Warn
+            }
+            Self::PublishFailed { .. } | Self::MemoryShed { .. } => Severity::Warn,
+            Self::FetchFailed { .. }
+            | Self::LinkFailed { .. }
+            | Self::Consensus {
+                is_first: false, ..
+            } => Severity::Info,
+            _ => Severity::Notice,
+        }
     }
 }
 
@@ -55,9 +118,58 @@ impl fmt::Display for LogEvent {
             Self::Identity { nickname, rsa, .. } => {
                 write!(f, "This relay's fingerprint is '{nickname} {rsa}'.")
             }
+            Self::WorkingKeysLost { cause } => write!(
+                f,
+                "Making new working keys, as is usual after an upgrade or a change of \
+                 authorities. The identity is kept. The old ones do not open: {cause}."
+            ),
+            Self::CacheLoaded { documents, dropped } => write!(
+                f,
+                "Loaded {documents} directory documents from the cache, and dropped {dropped}."
+            ),
             Self::Published { authority } => {
-                write!(f, "The authority at {authority} has taken our descriptor.")
+                write!(f, "The authority {authority} has taken our descriptor.")
             }
+            Self::PublishFailed {
+                authority,
+                cause,
+                retry_seconds,
+            } => write!(
+                f,
+                "Could not publish our descriptor to {authority}: {cause}. \
+                 Trying again in {retry_seconds} s."
+            ),
+            Self::FetchFailed {
+                authority,
+                cause,
+                failures,
+            } => write!(
+                f,
+                "A directory download from {authority} failed ({failures} in a row): {cause}."
+            ),
+            Self::Consensus {
+                is_microdesc,
+                relays,
+                ..
+            } => {
+                let flavor = if *is_microdesc {
+                    "microdescriptor"
+                } else {
+                    "full"
+                };
+                write!(f, "Verified a {flavor} consensus of {relays} relays.")
+            }
+            Self::LinkFailed { peer, cause } => {
+                write!(
+                    f,
+                    "Could not open a channel to the relay at {peer}: {cause}."
+                )
+            }
+            Self::MemoryShed { closed } => write!(
+                f,
+                "Queues have reached their memory limit. Closed the {closed} circuits and \
+                 connections with the oldest data."
+            ),
         }
     }
 }
@@ -74,6 +186,9 @@ pub enum Fatal {
          signer key and CPU that made it, or restore the keys folder from a backup."
     )]
     Identity(String),
+    /// Keys cannot be made, certified or sealed.
+    #[error("The enclave cannot make or seal its keys: {0}.")]
+    Keys(String),
     /// The host broke the link's rules.
     #[error("The enclave stopped because of its host: {0}.")]
     Host(String),

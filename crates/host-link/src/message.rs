@@ -14,7 +14,7 @@ pub enum LinkId {
     Control,
     /// The relay's channels and exit streams. Accepted connections arrive on this link.
     Relay,
-    /// Slow work. It only writes: [`ToHost::Wake`] and [`ToHost::Fatal`].
+    /// Any thread's [`ToHost::Wake`] and [`ToHost::Fatal`]. Nothing reads from it.
     Jobs,
 }
 

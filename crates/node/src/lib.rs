@@ -1,0 +1,53 @@
+//! Puts the relay together behind the host link. This is all that the enclave runs.
+//!
+//! There are three threads, each with a link of its own:
+//!
+//! | Thread | Does |
+//! |---|---|
+//! | Control | Settings, sealed keys, and the directory with the circuits that fetch it |
+//! | Relay | Every channel, circuit and stream: all that a cell passes through |
+//! | Jobs | Handshakes and compression, so that no cell waits for them |
+//!
+//! The host is an adversary. Whatever it sends is checked here or in `relay-core`, and the worst
+//! that it can bring about is a [`host_link::Fatal`].
+
+#![forbid(unsafe_code)]
+
+mod cache;
+mod clock;
+mod control;
+mod jobs;
+mod mail;
+mod notices;
+mod panic;
+mod port;
+mod settings;
+#[cfg(any(test, feature = "testing"))]
+#[doc(hidden)]
+pub mod testing;
+#[cfg(test)]
+mod tests;
+mod vault;
+mod worker;
+
+use std::io::{Read, Write};
+
+pub use settings::{OPTIONS, Settings, SettingsError};
+
+/// A blocking byte stream to the host.
+pub trait Link: Read + Write + Send {}
+
+impl<T: Read + Write + Send> Link for T {}
+
+/// Runs the relay, and returns only after it has told the host why it cannot go on.
+///
+/// `links` are in the order of [`host_link::LinkId::ALL`]. `heap` is the size of the heap in
+/// bytes, if that is fixed.
+pub fn run(sealer: attest::Sealer, heap: Option<usize>, links: [Box<dyn Link>; 3]) {
+    let [control, relay, jobs] = links;
+    let doorbell = mail::Doorbell::new(jobs);
+    panic::report_to(doorbell.clone());
+    let mut port = port::Port::new(control, clock::Clock::default());
+    let Err(fatal) = control::run(&mut port, sealer, heap, relay, doorbell);
+    port.stop(fatal);
+}
