@@ -35,6 +35,15 @@ pub const BUFFER_LEN: usize = 512 << 10;
 const FIRST_LINK: raw::Fd = 3;
 const WORD: usize = 8;
 
+/// The size of this enclave's heap in bytes. It is measured, so the host cannot misstate it.
+pub fn heap_size() -> usize {
+    unsafe extern "C" {
+        static HEAP_SIZE: usize;
+    }
+    // SAFETY: the runtime defines this word, and nothing writes to it once the image is laid out.
+    unsafe { HEAP_SIZE }
+}
+
 /// A blocking stream to the host, which sees and controls every byte.
 pub struct Link {
     fd: raw::Fd,

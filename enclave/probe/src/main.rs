@@ -72,6 +72,7 @@ fn obey(command: &[&str], input: &[u8]) -> io::Result<Vec<u8>> {
             .expect("a time after 1970")
             .as_secs()
             .to_string(),
+        ["heap"] => enclave_link::heap_size().to_string(),
         ["idle"] => idle()?,
         ["cost", len, rounds] => cost(number(len), number(rounds))?,
         ["fail", how] => {

@@ -8,7 +8,7 @@ use enclave_loader::scan::forbidden_instructions;
 use enclave_loader::{EnclaveSize, Error, Image};
 use object::{Object, ObjectSection, ObjectSymbol};
 
-use crate::probe::{ELF, IMAGE};
+use crate::probe::{self, ELF, IMAGE};
 
 #[test]
 fn the_layout_is_byte_for_byte_that_of_fortanixs_tool() {
@@ -43,6 +43,11 @@ fn the_layout_is_byte_for_byte_that_of_fortanixs_tool() {
 fn the_memory_size_covers_heap_stacks_and_program() {
     let fixed = EnclaveSize::Small.heap_size() + Image::THREADS as u64 * Image::STACK_SIZE;
     assert!((fixed + 1..fixed + 2 * ELF.len() as u64).contains(&IMAGE.memory_size()));
+}
+
+#[test]
+fn the_enclave_knows_the_size_of_its_heap() {
+    assert_eq!(probe::run("heap", vec![]).unwrap(), (256 << 20).to_string());
 }
 
 #[test]
