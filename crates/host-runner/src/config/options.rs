@@ -1,0 +1,154 @@
+//! The options that the host reads, and the names of all options.
+
+use std::env;
+use std::path::PathBuf;
+
+use host_link::Severity;
+
+use super::shorten;
+use crate::dns::NameServers;
+use crate::log::{Destination, LogTarget, SEVERITIES, severity_name};
+
+/// Where the node runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum EnclaveMode {
+    #[default]
+    Hardware,
+    Emulated,
+    None,
+}
+
+/// How much memory the enclave has. Each size has its own measurement.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum EnclaveSize {
+    Small,
+    #[default]
+    Medium,
+    Large,
+}
+
+impl EnclaveSize {
+    pub(crate) fn parse(value: &str) -> Result<Self, String> {
+        let sizes = [
+            ("small", Self::Small),
+            ("medium", Self::Medium),
+            ("large", Self::Large),
+        ];
+        one_of(value, &sizes)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct HostOptions {
+    pub(super) data_directory: Option<PathBuf>,
+    pub(crate) mode: EnclaveMode,
+    pub(crate) size: EnclaveSize,
+    pub(super) logs: Vec<LogTarget>,
+    pub(crate) name_servers: Option<NameServers>,
+}
+
+/// Takes one value of an option, or says what is wrong with it.
+type Setter = fn(&mut HostOptions, &str) -> Result<(), String>;
+
+const HOST_OPTIONS: &[(&str, Setter)] = &[
+    ("DataDirectory", |options, value| {
+        options.data_directory = Some(path(value)?);
+        Ok(())
+    }),
+    ("EnclaveMode", |options, value| {
+        let modes = [
+            ("hardware", EnclaveMode::Hardware),
+            ("emulated", EnclaveMode::Emulated),
+            ("none", EnclaveMode::None),
+        ];
+        options.mode = one_of(value, &modes)?;
+        Ok(())
+    }),
+    ("EnclaveSize", |options, value| {
+        options.size = EnclaveSize::parse(value)?;
+        Ok(())
+    }),
+    ("Log", |options, value| {
+        options.logs.push(log_target(value)?);
+        Ok(())
+    }),
+    ("ServerDNSResolvConfFile", |options, value| {
+        options.name_servers = Some(NameServers::read(&path(value)?)?);
+        Ok(())
+    }),
+    ("SocksPort", |_, value| match value {
+        "0" => Ok(()),
+        _ => Err("only 0 is supported, since Sealion is not a client".to_owned()),
+    }),
+];
+
+/// How the host takes the option with this canonical name, unless it is the enclave's.
+pub(super) fn setter(name: &str) -> Option<Setter> {
+    let found = HOST_OPTIONS.iter().find(|(known, _)| *known == name);
+    found.map(|(_, setter)| *setter)
+}
+
+/// The usual spelling of an option's name.
+pub(super) fn canonical_name(written: &str) -> Result<&'static str, String> {
+    let names = || {
+        let of_host = HOST_OPTIONS.iter().map(|(name, _)| *name);
+        of_host.chain(node::OPTIONS.iter().copied())
+    };
+    if let Some(name) = names().find(|name| name.eq_ignore_ascii_case(written)) {
+        return Ok(name);
+    }
+    if written.contains(char::is_whitespace) {
+        let written = shorten(written);
+        return Err(format!(
+            "{written:?} needs a plain space or tab after the option's name"
+        ));
+    }
+    let written = shorten(written);
+    let lower = written.to_lowercase();
+    let distance = |name: &str| strsim::osa_distance(&name.to_lowercase(), &lower);
+    let near = names()
+        .min_by_key(|name| distance(name))
+        .filter(|name| distance(name) <= name.len().div_ceil(5));
+    Err(match near {
+        Some(name) => format!("unknown option '{written}'; did you mean {name}?"),
+        None => format!("unknown option '{written}'; `sealion --help` lists the options"),
+    })
+}
+
+fn one_of<T: Copy>(value: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let found = choices.iter().find(|(n, _)| n.eq_ignore_ascii_case(value));
+    found.map(|(_, choice)| *choice).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
+        format!("'{}' is not one of {}", shorten(value), names.join(", "))
+    })
+}
+
+pub(super) fn path(value: &str) -> Result<PathBuf, String> {
+    match value.strip_prefix("~/") {
+        Some(rest) => env::home_dir()
+            .map(|home| home.join(rest))
+            .ok_or_else(|| "this user has no home folder; give a full path".to_owned()),
+        None if value.is_empty() => Err("a path is needed".to_owned()),
+        None => Ok(value.into()),
+    }
+}
+
+fn log_target(value: &str) -> Result<LogTarget, String> {
+    let (severity, rest) = first_word(value);
+    let severities = SEVERITIES.map(|severity| (severity_name(severity), severity));
+    let least: Severity = one_of(severity, &severities)?;
+    let (kind, rest) = first_word(rest);
+    let destination = match (kind.to_ascii_lowercase().as_str(), rest) {
+        ("" | "stdout", "") => Destination::Stdout,
+        ("stderr", "") => Destination::Stderr,
+        ("file", file) => Destination::File(path(file)?),
+        _ => return Err("after the severity comes stdout, stderr or `file PATH`".to_owned()),
+    };
+    Ok(LogTarget { least, destination })
+}
+
+fn first_word(text: &str) -> (&str, &str) {
+    let text = text.trim();
+    let (word, rest) = text.split_once([' ', '\t']).unwrap_or((text, ""));
+    (word, rest.trim_start())
+}

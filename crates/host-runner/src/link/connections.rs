@@ -1,0 +1,214 @@
+//! A link's connections, and whose turn it is.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::net::SocketAddr;
+use std::num::NonZeroU64;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use foldhash::HashMap;
+use host_link::{Batch, CloseReason, ConnId, SEND_WINDOW, ToEnclave};
+use tokio::net::TcpStream;
+
+use super::connection::Connection;
+use super::delivery::Delivery;
+use super::doorbell::Doorbell;
+use super::linger::Lingerers;
+use crate::error::Error;
+
+/// The least that a connection may read in its turn, however many are waiting.
+const SMALLEST_SHARE: usize = 16 * 1024;
+/// With less room than this, a read is not worth its system call.
+const SMALLEST_READ: usize = 1024;
+/// This much credit is worth a batch of its own.
+const URGENT_CREDIT: usize = SEND_WINDOW as usize / 4;
+
+pub(super) struct Connections {
+    by_id: HashMap<ConnId, Connection>,
+    /// Those that may have work, in the order of their turns.
+    queue: VecDeque<ConnId>,
+    /// Trades places with the doorbell's list, so that neither is allocated again.
+    newly_ready: Vec<ConnId>,
+    creditors: Creditors,
+    next_accepted: NonZeroU64,
+    doorbell: Arc<Doorbell>,
+    lingerers: Lingerers,
+}
+
+/// The connections for which the enclave is owed credit.
+#[derive(Default)]
+struct Creditors {
+    ids: Vec<ConnId>,
+    urgent: bool,
+}
+
+impl Creditors {
+    /// Runs `send`, and notes what it adds to the connection's debt.
+    fn track<T>(
+        &mut self,
+        id: ConnId,
+        connection: &mut Connection,
+        send: impl FnOnce(&mut Connection) -> T,
+    ) -> T {
+        let listed = connection.owed > 0;
+        let outcome = send(connection);
+        if !listed && connection.owed > 0 {
+            self.ids.push(id);
+        }
+        self.urgent |= connection.owed >= URGENT_CREDIT;
+        outcome
+    }
+}
+
+impl Connections {
+    pub(super) fn new(doorbell: Arc<Doorbell>) -> Self {
+        Self {
+            by_id: HashMap::default(),
+            queue: VecDeque::new(),
+            newly_ready: Vec::new(),
+            creditors: Creditors::default(),
+            next_accepted: NonZeroU64::MIN,
+            doorbell,
+            lingerers: Lingerers::default(),
+        }
+    }
+
+    pub(super) fn accept(&mut self, stream: TcpStream, peer: SocketAddr, outbox: &mut Batch) {
+        let conn = ConnId(self.next_accepted);
+        self.next_accepted = self.next_accepted.saturating_add(2);
+        let connection = Connection::accepted(stream, self.doorbell.waker_for(conn));
+        self.by_id.insert(conn, connection);
+        outbox.message(&ToEnclave::Accepted { conn, peer });
+    }
+
+    pub(super) fn connect(
+        &mut self,
+        id: ConnId,
+        peer: SocketAddr,
+        outbox: &mut Batch,
+    ) -> Result<(), Error> {
+        if id.is_accepted() || self.by_id.contains_key(&id) {
+            return Err(Error::broken_link("it chose an id that is not free"));
+        }
+        let mut connection = Connection::to(peer, self.doorbell.waker_for(id));
+        match connection.finish_connecting() {
+            Ok(opened) => {
+                if opened {
+                    outbox.message(&ToEnclave::Connected(id));
+                }
+                self.by_id.insert(id, connection);
+            }
+            Err(reason) => outbox.message(&ToEnclave::Closed(id, reason)),
+        }
+        Ok(())
+    }
+
+    pub(super) fn send(&mut self, id: ConnId, bytes: &[u8]) -> Result<(), Error> {
+        match self.by_id.get_mut(&id) {
+            Some(connection) => self.creditors.track(id, connection, |c| c.send(bytes)),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn grant(&mut self, id: ConnId, bytes: u32) {
+        if let Some(connection) = self.by_id.get_mut(&id) {
+            connection.grant(bytes);
+            if !connection.queued && connection.can_receive() {
+                enqueue(&mut self.queue, id, connection);
+            }
+        }
+    }
+
+    pub(super) fn close(&mut self, id: ConnId) {
+        if let Some((stream, backlog)) = self.by_id.remove(&id).and_then(Connection::into_remains) {
+            self.lingerers.close(stream, backlog);
+        }
+    }
+
+    /// Whether a connection is waiting for its turn, or for credit to be reported.
+    pub(super) fn has_work(&self) -> bool {
+        !self.queue.is_empty() || self.creditors.urgent
+    }
+
+    /// Queues the connections whose sockets have news, and says whether the doorbell was rung.
+    pub(super) fn answer_doorbell(&mut self, link: &Waker) -> bool {
+        let rung = self.doorbell.answer(link, &mut self.newly_ready);
+        for id in self.newly_ready.drain(..) {
+            if let Some(connection) = self.by_id.get_mut(&id) {
+                enqueue(&mut self.queue, id, connection);
+            }
+        }
+        rung
+    }
+
+    /// Gives out turns until nobody wants one or the delivery is full.
+    pub(super) fn take_turns(&mut self, delivery: &mut Delivery<'_>, outbox: &mut Batch) {
+        while delivery.room() >= SMALLEST_READ
+            && let Some(id) = self.queue.pop_front()
+        {
+            if let Err(reason) = self.take_turn(id, delivery, outbox) {
+                self.forget(id, reason);
+                outbox.message(&ToEnclave::Closed(id, reason));
+                delivery.take_from(outbox);
+            }
+        }
+    }
+
+    fn take_turn(
+        &mut self,
+        id: ConnId,
+        delivery: &mut Delivery<'_>,
+        outbox: &mut Batch,
+    ) -> Result<(), CloseReason> {
+        let Some(connection) = self.by_id.get_mut(&id) else {
+            return Ok(());
+        };
+        connection.queued = false;
+        if connection.finish_connecting()? {
+            outbox.message(&ToEnclave::Connected(id));
+            delivery.take_from(outbox);
+        }
+        self.creditors.track(id, connection, Connection::flush);
+
+        let room = delivery.room();
+        let share = (room / (self.queue.len() + 1)).max(SMALLEST_SHARE);
+        if let Poll::Ready(received) = connection.poll_receive(delivery.body(share.min(room))) {
+            delivery.commit(id, received?);
+            if connection.can_receive() {
+                enqueue(&mut self.queue, id, connection);
+            }
+        }
+        Ok(())
+    }
+
+    fn forget(&mut self, id: ConnId, reason: CloseReason) {
+        let remains = self.by_id.remove(&id).and_then(Connection::into_remains);
+        // A peer that has finished sending may still be listening.
+        if let (Some((stream, backlog)), CloseReason::Finished) = (remains, reason)
+            && !backlog.is_empty()
+        {
+            self.lingerers.close(stream, backlog);
+        }
+    }
+
+    /// Reports all credit, if some of it cannot wait or a batch is `leaving` anyway.
+    pub(super) fn report_credit(&mut self, leaving: bool, outbox: &mut Batch) {
+        if !(mem::take(&mut self.creditors.urgent) || leaving) {
+            return;
+        }
+        for conn in self.creditors.ids.drain(..) {
+            if let Some(connection) = self.by_id.get_mut(&conn) {
+                // `Connection::send` keeps the debt within the window.
+                let bytes = mem::take(&mut connection.owed) as u32;
+                outbox.message(&ToEnclave::Credit { conn, bytes });
+            }
+        }
+    }
+}
+
+fn enqueue(queue: &mut VecDeque<ConnId>, id: ConnId, connection: &mut Connection) {
+    if !mem::replace(&mut connection.queued, true) {
+        queue.push_back(id);
+    }
+}

@@ -1,0 +1,131 @@
+//! The ORPort's listening sockets.
+
+use std::io::{self, ErrorKind};
+use std::net::{self, SocketAddr};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use host_link::Severity;
+use socket2::{Domain, Socket, Type};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{Sleep, sleep};
+
+use crate::error::Error;
+use crate::log::Log;
+
+const BACKLOG: i32 = 4096;
+/// Keeps a flood of new connections from holding up the old ones.
+const ACCEPTS_PER_BATCH: usize = 64;
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(250);
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Opens a listening socket.
+pub(crate) fn listen(address: SocketAddr) -> Result<net::TcpListener, Error> {
+    let open = || -> io::Result<Socket> {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        socket.set_reuse_address(true)?;
+        if address.is_ipv6() {
+            // Leaves the same port free for an IPv4 listener.
+            socket.set_only_v6(true)?;
+        }
+        socket.set_nonblocking(true)?;
+        socket.bind(&address.into())?;
+        socket.listen(BACKLOG)?;
+        Ok(socket)
+    };
+    open().map(Into::into).map_err(|error| {
+        let advice = match error.kind() {
+            ErrorKind::AddrInUse => " Stop the program that uses it, or choose another ORPort.",
+            ErrorKind::PermissionDenied => " A port below 1024 needs CAP_NET_BIND_SERVICE.",
+            ErrorKind::AddrNotAvailable => {
+                " Behind NAT, mark this ORPort NoListen and add a local one with NoAdvertise."
+            }
+            _ => "",
+        };
+        Error::new(format!("Cannot listen on {address}: {error}.{advice}"))
+    })
+}
+
+pub(super) struct Listeners {
+    sockets: Vec<TcpListener>,
+    /// A socket that is out of descriptors stays ready, and would otherwise spin.
+    pause: Option<Pin<Box<Sleep>>>,
+    last_warning: Option<Instant>,
+}
+
+impl Listeners {
+    pub(super) fn new(sockets: Vec<net::TcpListener>) -> io::Result<Self> {
+        let sockets = sockets.into_iter().map(TcpListener::from_std);
+        Ok(Self {
+            sockets: sockets.collect::<Result<_, _>>()?,
+            pause: None,
+            last_warning: None,
+        })
+    }
+
+    /// Hands over the connections that are waiting, and has the task woken for more.
+    pub(super) fn accept(
+        &mut self,
+        cx: &mut Context<'_>,
+        log: &Log,
+        mut accepted: impl FnMut(TcpStream, SocketAddr),
+    ) {
+        if let Some(pause) = &mut self.pause {
+            if pause.as_mut().poll(cx).is_pending() {
+                return;
+            }
+            self.pause = None;
+        }
+        let failure = self
+            .sockets
+            .iter()
+            .find_map(|socket| accept_some(socket, cx, &mut accepted).err());
+        if let Some(error) = failure {
+            self.pause = Some(Box::pin(sleep(PAUSE_AFTER_ERROR)));
+            cx.waker().wake_by_ref();
+            self.warn(log, &error);
+        }
+    }
+
+    fn warn(&mut self, log: &Log, error: &io::Error) {
+        if self
+            .last_warning
+            .is_none_or(|last| last.elapsed() >= WARNING_INTERVAL)
+        {
+            self.last_warning = Some(Instant::now());
+            log.write(
+                Severity::Warn,
+                format_args!(
+                    "Cannot accept connections for now: {error}. If that is the limit on open \
+                     files, raise it with `ulimit -n` or systemd's LimitNOFILE."
+                ),
+            );
+        }
+    }
+}
+
+fn accept_some(
+    socket: &TcpListener,
+    cx: &mut Context<'_>,
+    accepted: &mut impl FnMut(TcpStream, SocketAddr),
+) -> io::Result<()> {
+    for _ in 0..ACCEPTS_PER_BATCH {
+        match socket.poll_accept(cx) {
+            Poll::Pending => return Ok(()),
+            Poll::Ready(Ok((stream, peer))) => accepted(stream, peer),
+            Poll::Ready(Err(error)) if concerns_one_peer(&error) => {}
+            Poll::Ready(Err(error)) => return Err(error),
+        }
+    }
+    cx.waker().wake_by_ref();
+    Ok(())
+}
+
+fn concerns_one_peer(error: &io::Error) -> bool {
+    use ErrorKind::{ConnectionAborted, ConnectionReset, HostUnreachable, NetworkUnreachable};
+    matches!(
+        error.kind(),
+        ConnectionAborted | ConnectionReset | HostUnreachable | NetworkUnreachable
+    )
+}

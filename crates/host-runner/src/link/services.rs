@@ -1,0 +1,196 @@
+//! Does what the enclave asks on one link, and gathers what it has to be told.
+
+use std::collections::VecDeque;
+use std::io;
+use std::mem;
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, SystemTime};
+
+use host_link::{Batch, LinkId, LogEvent, ToEnclave, ToHost};
+
+use super::connections::Connections;
+use super::delivery::Delivery;
+use super::frames::Piece;
+use super::listeners::Listeners;
+use super::timer::Timer;
+use crate::dns::Lookups;
+use crate::error::Error;
+use crate::host::Host;
+use crate::storage::Cursor;
+
+pub(super) struct Services {
+    host: Arc<Host>,
+    connections: Connections,
+    listeners: Listeners,
+    lookups: Lookups,
+    timer: Timer,
+    /// Messages that wait for the next batch.
+    outbox: Batch,
+    /// Room to encode the time, which goes ahead of the outbox.
+    time: Batch,
+    /// How far the cache has been sent, while that is under way.
+    cache_cursor: Option<Cursor>,
+    cache_changed: bool,
+}
+
+impl Services {
+    pub(super) fn new(
+        host: Arc<Host>,
+        id: LinkId,
+        listeners: Vec<TcpListener>,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            connections: Connections::new(Arc::clone(host.doorbell(id))),
+            listeners: Listeners::new(listeners)?,
+            lookups: Lookups::new(host.name_servers.clone()),
+            timer: Timer::new(host.epoch),
+            outbox: Batch::default(),
+            time: Batch::default(),
+            cache_cursor: None,
+            cache_changed: false,
+            host,
+        })
+    }
+
+    pub(super) fn tell(&mut self, message: &ToEnclave) {
+        self.outbox.message(message);
+    }
+
+    /// An error means that the relay must stop.
+    pub(super) fn act_on(&mut self, piece: Piece<'_>) -> Result<(), Error> {
+        let message = match piece {
+            Piece::Data(conn, bytes) => return self.connections.send(conn, bytes),
+            Piece::Message(message) => message,
+        };
+        match message {
+            ToHost::Connect { conn, peer } => {
+                self.connections.connect(conn, peer, &mut self.outbox)?;
+            }
+            ToHost::Credit { conn, bytes } => self.connections.grant(conn, bytes),
+            ToHost::Close(conn) => self.connections.close(conn),
+            ToHost::Resolve { query, question } => {
+                if let Err(error) = self.lookups.start(query, question, &self.host.log) {
+                    let answer = Err(error);
+                    self.tell(&ToEnclave::Resolved { query, answer });
+                }
+            }
+            ToHost::SetTimer(micros) => self.timer.set(Duration::from_micros(micros)),
+            ToHost::Wake(link) => self.host.doorbell(link).ring(),
+            ToHost::LoadKeys(file) => {
+                let contents = self.host.data.load_keys(file)?;
+                self.tell(&ToEnclave::Keys(contents));
+            }
+            ToHost::SaveKeys(file, contents) => {
+                self.host.data.save_keys(file, &contents)?;
+                self.tell(&ToEnclave::Saved);
+            }
+            ToHost::LoadCache => self.cache_cursor = Some(Cursor::default()),
+            ToHost::CachePut(key, value) => {
+                self.host.cache.put(key, value);
+                self.cache_changed = true;
+            }
+            ToHost::CacheRemove(key) => {
+                self.host.cache.remove(key);
+                self.cache_changed = true;
+            }
+            ToHost::Log(event) => self.log(&event)?,
+            ToHost::Fatal(fatal) => self.host.stop(Error::new(fatal.to_string())),
+        }
+        Ok(())
+    }
+
+    fn log(&self, event: &LogEvent) -> Result<(), Error> {
+        if let LogEvent::Identity {
+            nickname,
+            rsa,
+            ed25519,
+        } = event
+        {
+            self.host.data.save_fingerprints(nickname, rsa, ed25519)?;
+        }
+        self.host.log.write(event.severity(), event);
+        Ok(())
+    }
+
+    /// Called between batches, which spares sled a timer and lets the cache survive a kill.
+    pub(super) fn flush_cache(&mut self) {
+        if mem::take(&mut self.cache_changed) {
+            self.host.cache.flush();
+        }
+    }
+
+    /// Whether a batch is likely to be ready without waiting.
+    pub(super) fn has_work(&self) -> bool {
+        !self.outbox.as_bytes().is_empty()
+            || self.cache_cursor.is_some()
+            || self.connections.has_work()
+    }
+
+    /// Puts the time and all that is ready into `buffer`, and says how much of it that took.
+    pub(super) fn poll_batch(
+        &mut self,
+        cx: &mut Context<'_>,
+        buffer: &mut [u8],
+        spill: &mut VecDeque<u8>,
+    ) -> Poll<usize> {
+        let rung = self.connections.answer_doorbell(cx.waker());
+        self.listeners.accept(cx, &self.host.log, |stream, peer| {
+            self.connections.accept(stream, peer, &mut self.outbox);
+        });
+        while let Some((query, answer)) = self.lookups.next_answer(cx) {
+            self.tell(&ToEnclave::Resolved { query, answer });
+        }
+        let now = self.host.epoch.elapsed();
+        let called = self.timer.fire(now) | rung;
+
+        if called || self.has_work() {
+            let mut delivery = Delivery::new(buffer, spill);
+            self.time.message(&time(now));
+            delivery.take_from(&mut self.time);
+            let time_only = delivery.len();
+
+            delivery.take_from(&mut self.outbox);
+            self.connections.take_turns(&mut delivery, &mut self.outbox);
+            self.send_cache(&mut delivery);
+            let leaving = called || delivery.len() > time_only;
+            self.connections.report_credit(leaving, &mut self.outbox);
+            // Credit that does not fit can go with the next batch, behind a fresh time.
+            if self.outbox.as_bytes().len() <= delivery.room() {
+                delivery.take_from(&mut self.outbox);
+            }
+            if leaving || delivery.len() > time_only {
+                return Poll::Ready(delivery.len());
+            }
+            if self.has_work() {
+                cx.waker().wake_by_ref();
+            }
+        }
+        self.timer.arm(cx, now);
+        Poll::Pending
+    }
+
+    fn send_cache(&mut self, delivery: &mut Delivery<'_>) {
+        while delivery.room() > 0
+            && let Some(cursor) = &mut self.cache_cursor
+        {
+            match self.host.cache.next(cursor) {
+                Some((key, value)) => self.tell(&ToEnclave::Cached(key, value)),
+                None => {
+                    self.tell(&ToEnclave::CacheEnd);
+                    self.cache_cursor = None;
+                }
+            }
+            delivery.take_from(&mut self.outbox);
+        }
+    }
+}
+
+fn time(monotonic: Duration) -> ToEnclave {
+    let micros = |time: Duration| u64::try_from(time.as_micros()).unwrap_or(u64::MAX);
+    ToEnclave::Time {
+        monotonic: micros(monotonic),
+        unix: SystemTime::UNIX_EPOCH.elapsed().map_or(0, micros),
+    }
+}

@@ -1,0 +1,37 @@
+//! What identifies the embedded enclave image.
+
+use std::fmt;
+
+use crate::config::EnclaveSize;
+use crate::enclave;
+use crate::error::Error;
+
+/// The identity of an enclave image. `Display` gives one field on each line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Measurement {
+    /// The hash by which SGX knows the image.
+    pub mrenclave: [u8; 32],
+    /// The length of the image.
+    pub image_bytes: usize,
+    /// The compiler that built it, on which the hash depends.
+    pub toolchain: &'static str,
+}
+
+/// Measures the image for a value of `EnclaveSize`, or for the default. It needs no SGX.
+pub fn measure(size: Option<&str>) -> Result<Measurement, Error> {
+    let size = size.map(EnclaveSize::parse).transpose();
+    let size = size.map_err(|cause| Error::new(format!("EnclaveSize: {cause}")))?;
+    enclave::measure(size.unwrap_or_default())
+}
+
+impl fmt::Display for Measurement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("mrenclave ")?;
+        for byte in self.mrenclave {
+            write!(f, "{byte:02x}")?;
+        }
+        write!(f, "\nsize {} bytes", self.image_bytes)?;
+        write!(f, "\ntoolchain {}", self.toolchain)
+    }
+}
