@@ -29,6 +29,10 @@ pub(crate) fn report_to(doorbell: Doorbell) {
                     .unwrap_or_default();
                 doorbell.ring(&ToHost::Fatal(Fatal::Panic(place)));
             }
+            // Unwinding would end one thread and leave the others relaying without it.
+            if cfg!(target_env = "sgx") {
+                std::process::abort();
+            }
         }));
     });
 }

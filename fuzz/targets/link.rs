@@ -1,0 +1,5 @@
+//! The TLS and link handshakes.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| relay_core::testing::fuzz::link(bytes));
