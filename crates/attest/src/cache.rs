@@ -33,14 +33,11 @@ impl CacheCipher {
     }
 
     /// Encrypts a record so that it decrypts only under `name`.
-    ///
-    /// # Panics
-    /// If the random number generator fails.
-    pub fn encrypt(&self, name: &[u8; 32], plaintext: &[u8]) -> Vec<u8> {
-        let nonce = envelope::random().expect("the random number generator works");
+    pub fn encrypt(&self, name: &[u8; 32], plaintext: &[u8]) -> Result<Vec<u8>, SealError> {
+        let nonce = envelope::random()?;
         let mut record = vec![VERSION];
         envelope::append(&mut record, &self.contents, &nonce, name, plaintext);
-        record
+        Ok(record)
     }
 
     /// Checks and decrypts what [`encrypt`](Self::encrypt) made.
@@ -71,8 +68,8 @@ mod tests {
         assert_ne!(name, other.name(b"consensus"));
         for len in 0..200 {
             let plaintext: Vec<u8> = (0..len).map(|_| rng.u8(..)).collect();
-            let mut record = cipher.encrypt(&name, &plaintext);
-            assert_ne!(record, cipher.encrypt(&name, &plaintext));
+            let mut record = cipher.encrypt(&name, &plaintext).unwrap();
+            assert_ne!(record, cipher.encrypt(&name, &plaintext).unwrap());
             assert_eq!(cipher.decrypt(&name, &record), Ok(plaintext));
             assert_eq!(other.decrypt(&name, &record), Err(SealError::Unauthentic));
             let moved = cipher.decrypt(&cipher.name(b"certificates"), &record);

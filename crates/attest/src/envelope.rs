@@ -16,7 +16,7 @@ const TAG_LEN: usize = 16;
 /// In an enclave `getrandom` executes RDRAND, so the host has no say in the result.
 pub(crate) fn random<const N: usize>() -> Result<[u8; N], SealError> {
     let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).map_err(|_| SealError::NoEntropy)?;
+    getrandom::fill(&mut bytes).map_err(|error| SealError::NoEntropy(error.to_string()))?;
     Ok(bytes)
 }
 

@@ -44,6 +44,6 @@ pub enum SealError {
     #[error("the CPU refused to derive the sealing key (EGETKEY error {0})")]
     KeyRefused(u32),
     /// The random number generator failed.
-    #[error("the random number generator failed")]
-    NoEntropy,
+    #[error("the random number generator failed: {0}")]
+    NoEntropy(String),
 }

@@ -4,7 +4,7 @@
 //! room for a cell, a circuit id, a key or a client's address.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
@@ -46,6 +46,11 @@ pub enum LogEvent {
         documents: usize,
         /// How many were damaged, or were stored under earlier working keys.
         dropped: usize,
+    },
+    /// A document could not be encrypted for the cache.
+    NotCached {
+        /// Why not.
+        cause: String,
     },
     /// An authority has taken the descriptor.
     Published {
@@ -91,6 +96,49 @@ pub enum LogEvent {
         /// How many circuits and connections were closed to make room.
         closed: usize,
     },
+    /// The stored history cannot be opened, and starts again.
+    HistoryLost {
+        /// Why not.
+        cause: String,
+    },
+    /// What the limits have refused since the last such event, an hour or more ago.
+    Refused {
+        /// Connections from addresses that had too many.
+        connections: u64,
+        /// Circuits from addresses that made too many.
+        circuits: u64,
+        /// Streams on circuits that opened too many.
+        streams: u64,
+        /// Circuit handshakes for which there was no time.
+        handshakes: u64,
+    },
+    /// The resolver has stopped answering, or started again.
+    Resolver {
+        /// Which of the two.
+        is_working: bool,
+        /// How many look-ups have failed since the start.
+        failures: u64,
+    },
+    /// The relay has learnt its own address, or has long failed to.
+    OwnAddress(Option<IpAddr>),
+    /// The self-test has succeeded, or has long been failing.
+    SelfTest {
+        /// Our ORPort.
+        orport: SocketAddr,
+        /// Which of the two.
+        is_reachable: bool,
+    },
+    /// The relay takes no new circuits, because of its quota.
+    Hibernating {
+        /// Whether it has closed the open ones too.
+        is_asleep: bool,
+        /// How long until it may wake.
+        minutes: u64,
+    },
+    /// Hibernation is over.
+    Awake,
+    /// New settings are in force.
+    Reloaded,
 }
 
 impl LogEvent {
@@ -101,7 +149,18 @@ impl LogEvent {
             Self::FetchFailed { failures, .. } if *failures >= 8 && failures.is_power_of_two() => {
                 Severity::Warn
             }
-            Self::PublishFailed { .. } | Self::MemoryShed { .. } => Severity::Warn,
+            Self::PublishFailed { .. }
+            | Self::MemoryShed { .. }
+            | Self::HistoryLost { .. }
+            | Self::NotCached { .. }
+            | Self::Resolver {
+                is_working: false, ..
+            }
+            | Self::OwnAddress(None)
+            | Self::SelfTest {
+                is_reachable: false,
+                ..
+            } => Severity::Warn,
             Self::FetchFailed { .. }
             | Self::LinkFailed { .. }
             | Self::Consensus {
@@ -127,6 +186,7 @@ impl fmt::Display for LogEvent {
                 f,
                 "Loaded {documents} directory documents from the cache, and dropped {dropped}."
             ),
+            Self::NotCached { cause } => write!(f, "A document is left out of the cache: {cause}."),
             Self::Published { authority } => {
                 write!(f, "The authority {authority} has taken our descriptor.")
             }
@@ -170,6 +230,61 @@ impl fmt::Display for LogEvent {
                 "Queues have reached their memory limit. Closed the {closed} circuits and \
                  connections with the oldest data."
             ),
+            Self::HistoryLost { cause } => write!(
+                f,
+                "Cannot open keys/history.sealed: {cause}. The bandwidth history and the count \
+                 against AccountingMax start again from nothing."
+            ),
+            Self::Refused {
+                connections,
+                circuits,
+                streams,
+                handshakes,
+            } => write!(
+                f,
+                "Denial-of-service limits have refused {connections} connections, {circuits} \
+                 circuits, {streams} streams and {handshakes} handshakes."
+            ),
+            Self::Resolver {
+                is_working: false,
+                failures,
+            } => write!(
+                f,
+                "The DNS resolver is not answering, so exit streams fail. Check the servers in \
+                 resolv.conf. Failed look-ups so far: {failures}."
+            ),
+            Self::Resolver { failures, .. } => write!(
+                f,
+                "The DNS resolver is answering again. Failed look-ups so far: {failures}."
+            ),
+            Self::OwnAddress(Some(address)) => write!(f, "This relay's address is {address}."),
+            Self::OwnAddress(None) => f.write_str(
+                "Cannot find out this relay's public IPv4 address, so it is not published. \
+                 Check the network, or set Address.",
+            ),
+            Self::SelfTest {
+                orport,
+                is_reachable: true,
+            } => write!(
+                f,
+                "Self-testing indicates your ORPort {orport} is reachable from the outside."
+            ),
+            Self::SelfTest { orport, .. } => write!(
+                f,
+                "No other relay has reached the ORPort {orport}, so it is not published. Check \
+                 the address, the firewall and any port forwarding."
+            ),
+            Self::Hibernating {
+                is_asleep: false, ..
+            } => f.write_str(
+                "AccountingMax is nearly used up. Taking no new connections or circuits.",
+            ),
+            Self::Hibernating { minutes, .. } => write!(
+                f,
+                "Hibernating for at least {minutes} minutes, to keep within AccountingMax."
+            ),
+            Self::Awake => f.write_str("Hibernation is over."),
+            Self::Reloaded => f.write_str("The new configuration is in force."),
         }
     }
 }

@@ -48,6 +48,8 @@ pub enum ToHost {
         conn: ConnId,
         /// Where to connect.
         peer: SocketAddr,
+        /// Whether it is a client's stream, and not a channel. Its bytes would show that anyway.
+        is_exit: bool,
     },
     /// The host may deliver this many more bytes of the connection.
     Credit {
@@ -74,12 +76,10 @@ pub enum ToHost {
     LoadKeys(KeyFile),
     /// Replace a key file, atomically and durably. The answer is [`ToEnclave::Saved`].
     SaveKeys(KeyFile, #[serde(with = "serde_bytes")] Vec<u8>),
-    /// Send every [`ToEnclave::Cached`] record, then [`ToEnclave::CacheEnd`].
-    LoadCache,
-    /// Store or replace a cache record. There is no answer: a cache may lose anything.
-    CachePut(CacheKey, #[serde(with = "serde_bytes")] Vec<u8>),
-    /// Forget a cache record.
-    CacheRemove(CacheKey),
+    /// Send the records with these keys, or with `None` all of them, as [`ToEnclave::Cached`].
+    LoadCache(Option<Vec<CacheKey>>),
+    /// Store, replace or remove a cache record. There is no answer: a cache may lose anything.
+    SetCache(CacheKey, #[serde(with = "serde_bytes")] Option<Vec<u8>>),
     /// Something that the operator may want to know.
     Log(LogEvent),
     /// The enclave cannot go on, and the process should end.
@@ -97,20 +97,23 @@ pub enum ToEnclave {
         /// Since 1970.
         unix: u64,
     },
-    /// The torrc options that concern the enclave, as names and values. Sent once, on
-    /// [`LinkId::Control`], straight after the first [`ToEnclave::Time`].
+    /// The torrc options that concern the enclave, as names and values. Sent on
+    /// [`LinkId::Control`], straight after the first [`ToEnclave::Time`] and at each reload.
     Settings(Vec<(String, String)>),
-    /// Someone has connected to the ORPort.
+    /// Someone has connected to the ORPort or the DirPort.
     Accepted {
         /// The new connection's id.
         conn: ConnId,
         /// Where it comes from.
         peer: SocketAddr,
+        /// Whether it came to the DirPort.
+        is_directory: bool,
     },
     /// A connection that the enclave asked for is open.
     Connected(ConnId),
     /// This many more of the connection's bytes have left, and the enclave may send as many again.
-    /// The host may save these up until they reach a quarter of [`crate::SEND_WINDOW`].
+    /// The host may save these up until they reach a quarter of the window. It keeps some back
+    /// while a channel is congested, so that cells wait where the enclave can reorder them.
     Credit {
         /// The connection.
         conn: ConnId,
@@ -131,11 +134,9 @@ pub enum ToEnclave {
     /// the file exists and cannot be read.
     Keys(#[serde(with = "serde_bytes")] Option<Vec<u8>>),
     /// A key file is safely on disk. The host stops by itself if it cannot be written.
-    Saved,
-    /// One record of the cache.
-    Cached(CacheKey, #[serde(with = "serde_bytes")] Vec<u8>),
-    /// There are no more records.
-    CacheEnd,
+    Saved(KeyFile),
+    /// One record of the cache, or `None` after the last that was asked for.
+    Cached(Option<CacheRecord>),
 }
 
 /// Why a connection ended.
@@ -189,15 +190,21 @@ pub enum LookupError {
     Transient,
 }
 
-/// One of the files that hold sealed keys.
+/// One of the files that hold sealed records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum KeyFile {
     /// What outlives an upgrade, sealed to the enclave's signer.
     Identity,
     /// What a new image makes anew, sealed to the enclave's measurement.
     Working,
+    /// The bandwidth history and the quota's ledger, sealed to the signer.
+    History,
 }
 
 /// The name of a cache record. It says nothing about the contents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct CacheKey(pub [u8; 32]);
+
+/// A cache record's name, and its encrypted contents.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CacheRecord(pub CacheKey, #[serde(with = "serde_bytes")] pub Vec<u8>);

@@ -27,7 +27,7 @@ fn random_batch(rng: &mut fastrand::Rng) -> (Batch, Vec<Sent>) {
         let mut bytes = vec![0; rng.usize(..longest)];
         rng.fill(&mut bytes);
         let frame = match rng.u8(..5) {
-            0 => Sent::Message(ToHost::CachePut(CacheKey([rng.u8(..); 32]), bytes)),
+            0 => Sent::Message(ToHost::SetCache(CacheKey([rng.u8(..); 32]), Some(bytes))),
             1 => Sent::Message(ToHost::Close(id)),
             2 => Sent::Message(ToHost::Resolve {
                 query: rng.u64(..),
@@ -98,7 +98,7 @@ fn an_overlong_frame_is_refused_from_its_header_alone() {
 #[test]
 fn a_message_with_bytes_left_over_is_refused() {
     let mut batch = Batch::default();
-    batch.message(&(ToEnclave::Saved, 0u8));
+    batch.message(&(ToEnclave::Cached(None), 0u8));
     let mut decoder = Decoder::default();
     decoder.read_from(&mut batch.as_bytes()).unwrap();
     assert_eq!(decoder.next_frame::<ToEnclave>(), Err(Error::Malformed));

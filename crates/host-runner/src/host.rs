@@ -1,7 +1,7 @@
 //! What all links share.
 
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::Instant;
 
@@ -10,7 +10,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use crate::dns::NameServers;
 use crate::error::Error;
-use crate::link::Doorbell;
+use crate::link::{Doorbell, Sources};
 use crate::log::Log;
 use crate::storage::{Cache, DataDirectory};
 
@@ -23,6 +23,9 @@ pub(crate) struct Host {
     pub(crate) data: DataDirectory,
     /// `None` stands for the system's.
     pub(crate) name_servers: Option<NameServers>,
+    pub(crate) sources: Sources,
+    /// What a reload has left for the control link.
+    new_settings: Mutex<Option<Vec<(String, String)>>>,
     /// Where the monotonic clock starts.
     pub(crate) epoch: Instant,
     doorbells: [Arc<Doorbell>; LinkId::ALL.len()],
@@ -35,6 +38,7 @@ impl Host {
         log: Arc<Log>,
         data: DataDirectory,
         name_servers: Option<NameServers>,
+        sources: Sources,
     ) -> Result<(Arc<Self>, UnboundedReceiver<Error>), Error> {
         let (failures, receiver) = mpsc::unbounded_channel();
         let host = Self {
@@ -42,6 +46,8 @@ impl Host {
             log,
             data,
             name_servers,
+            sources,
+            new_settings: Mutex::default(),
             epoch: Instant::now(),
             doorbells: Default::default(),
             failures,
@@ -51,6 +57,21 @@ impl Host {
 
     pub(crate) fn doorbell(&self, link: LinkId) -> &Arc<Doorbell> {
         &self.doorbells[link as usize]
+    }
+
+    pub(crate) fn send_settings(&self, settings: Vec<(String, String)>) {
+        *self
+            .new_settings
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner) = Some(settings);
+        self.doorbell(LinkId::Control).ring();
+    }
+
+    pub(crate) fn take_settings(&self) -> Option<Vec<(String, String)>> {
+        self.new_settings
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .take()
     }
 
     /// Runs `node` on a thread of its own, and stops the relay if it ever ends.

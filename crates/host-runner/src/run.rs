@@ -13,11 +13,12 @@ use crate::cpu;
 use crate::enclave::Enclave;
 use crate::error::Error;
 use crate::host::Host;
-use crate::link::{HostLink, listen};
+use crate::link::{HostLink, Listening, listen};
 use crate::log::Log;
 use crate::storage::DataDirectory;
 
 /// Runs a relay until SIGTERM or SIGINT, or until it fails, which is also logged.
+/// SIGHUP makes it read its configuration again.
 ///
 /// An enclave cannot be stopped from outside, so the process should end when this returns.
 /// It blocks, and must not be called from asynchronous code.
@@ -50,24 +51,63 @@ fn serve(config: Config, log: &Arc<Log>) -> Result<(), Error> {
     let signals = signals.map_err(cannot_start)?;
 
     let data = DataDirectory::open(&config.data_directory)?;
-    let mut listeners = Vec::new();
-    for &address in &config.listen_addresses {
-        listeners.push(listen(address)?);
-        log.write(
-            Severity::Notice,
-            format_args!("Opened OR listener on {address}."),
-        );
-    }
-    let (host, failures) = Host::new(Arc::clone(log), data, config.host.name_servers)?;
-    let links = HostLink::all(&host, listeners, config.settings).map_err(cannot_start)?;
+    let listeners = open_listeners(config.parsed.listeners(), log)?;
+    let (name_servers, sources) = (
+        config.host.name_servers.clone(),
+        config.host.sources.clone(),
+    );
+    let (host, failures) = Host::new(Arc::clone(log), data, name_servers, sources)?;
+    let links = HostLink::all(&host, listeners, config.settings.clone()).map_err(cannot_start)?;
     match enclave {
         Some(enclave) => enclave.start(&host, links)?,
         None => start_without_enclave(&host, links)?,
     }
 
-    let outcome = runtime.block_on(signals.wait(failures, log));
+    let outcome = runtime.block_on(signals.wait(failures, &host, config));
     host.cache.sync();
     outcome
+}
+
+fn open_listeners(wanted: &[node::Listener], log: &Log) -> Result<Vec<Listening>, Error> {
+    let mut listeners = Vec::new();
+    for wanted in wanted {
+        let (address, kind) = (
+            wanted.address,
+            if wanted.is_directory {
+                "Directory"
+            } else {
+                "OR"
+            },
+        );
+        match listen(address) {
+            Ok(socket) => {
+                listeners.push((socket, wanted.is_directory));
+                log.write(
+                    Severity::Notice,
+                    format_args!("Opened {kind} listener on {address}."),
+                );
+            }
+            Err(error) if wanted.is_optional => log.write(
+                Severity::Notice,
+                format_args!("{error} Going on without IPv6."),
+            ),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(listeners)
+}
+
+fn reload(host: &Host, config: &mut Config) {
+    match config.reload() {
+        Ok(new) => {
+            host.send_settings(new.settings.clone());
+            *config = new;
+        }
+        Err(error) => host.log.write(
+            Severity::Warn,
+            format_args!("Keeping the old configuration: {error}"),
+        ),
+    }
 }
 
 fn start_without_enclave(host: &Arc<Host>, links: [HostLink; 3]) -> Result<(), Error> {
@@ -105,25 +145,22 @@ impl Signals {
         })
     }
 
-    /// Waits for a reason to stop.
+    /// Reloads at each SIGHUP, until there is a reason to stop.
     async fn wait(
         mut self,
         mut failures: UnboundedReceiver<Error>,
-        log: &Log,
+        host: &Host,
+        mut config: Config,
     ) -> Result<(), Error> {
         let name = loop {
             tokio::select! {
                 Some(failure) = failures.recv() => return Err(failure),
                 _ = self.terminate.recv() => break "SIGTERM",
                 _ = self.interrupt.recv() => break "SIGINT",
-                // Scripts written for C tor send this, and must not kill the relay with it.
-                _ = self.hangup.recv() => log.write(
-                    Severity::Notice,
-                    "Ignoring SIGHUP. Restart the relay to change its configuration.",
-                ),
+                _ = self.hangup.recv() => reload(host, &mut config),
             }
         };
-        log.write(
+        host.log.write(
             Severity::Notice,
             format_args!("Caught {name}; exiting cleanly."),
         );

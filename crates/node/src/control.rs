@@ -2,35 +2,41 @@
 
 use std::convert::Infallible;
 use std::io::ErrorKind;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
 
 use attest::Sealer;
 use futures::task::SpawnExt;
-use host_link::{CloseReason, Fatal, Frame, LinkId, ToEnclave, ToHost};
+use host_link::{CloseReason, Fatal, Frame, KeyFile, LinkId, ToEnclave, ToHost};
 use origin::{DirectoryClient, Origin};
 use relay_core::{
-    Directory, DirectoryAction, DirectoryAgent, Keys, Notice, Relay, RequestId, Usage,
+    Config, Directory, DirectoryAction, DirectoryAgent, Keys, Notice, Relay, RequestId, SelfTest,
 };
 
-use crate::cache::Cache;
-use crate::mail::{Address, Doorbell, Latest, mailbox};
-use crate::port::{Port, broken, conn_id, out_of_turn};
+use crate::cache::{Cache, Reader};
+use crate::letters::{OwnTraffic, ToControl, ToWorker};
+use crate::mail::{Address, Doorbell, Latest, Mailbox, mailbox};
+use crate::port::{Port, broken, conn_id, out_of_turn, refused};
 use crate::vault::{Vault, key_failure};
-use crate::worker::{Letter, Worker};
+use crate::worker::Worker;
 use crate::{Link, Settings, jobs, notices, panic};
 
 type Response = (RequestId, Result<Vec<u8>, String>);
 
 struct Control {
+    settings: Settings,
+    heap: Option<usize>,
     vault: Vault,
     cache: Cache,
     agent: DirectoryAgent,
     origin: Origin,
     client: DirectoryClient,
     responses: (mpsc::Sender<Response>, mpsc::Receiver<Response>),
-    worker: Address<Letter>,
+    mailbox: Mailbox<ToControl>,
+    worker: Address<ToWorker>,
     update: Latest<(Keys, Directory)>,
-    usage: Latest<Usage>,
+    new_config: Latest<Config>,
+    own_traffic: OwnTraffic,
 }
 
 pub(crate) fn run(
@@ -43,48 +49,45 @@ pub(crate) fn run(
     let ToEnclave::Settings(options) = port.expect()? else {
         return Err(out_of_turn());
     };
-    let refused = |error: &dyn std::fmt::Display| Fatal::Settings(error.to_string());
-    let settings = Settings::parse(&options).map_err(|error| refused(&error))?;
+    let settings = Settings::parse(&options).map_err(refused)?;
     let config = settings.config(heap);
     let vault = Vault::open(port, sealer, &settings)?;
+    let (keys, now) = (vault.keys(), port.clock.now());
+    let mut relay = Relay::new(config.clone(), keys.clone(), now).map_err(refused)?;
+    vault.restore_history(port, &mut relay)?;
+    let mut agent = DirectoryAgent::new(config, keys.clone(), now).map_err(refused)?;
     let cache = Cache::new(vault.cache_key());
-    let records = cache.load(port, config.memory_limit)?;
+    cache.restore(port, &mut agent)?;
 
-    let now = port.clock.now();
-    let relay =
-        Relay::new(config.clone(), vault.keys().clone(), now).map_err(|error| refused(&error))?;
-    let mut agent =
-        DirectoryAgent::new(config, vault.keys().clone(), now).map_err(|error| refused(&error))?;
-    agent.restore(now, records);
-
-    let (worker, letters) = mailbox(LinkId::Relay, &doorbell);
+    let (worker, workers_mailbox) = mailbox(LinkId::Relay, &doorbell);
+    let (own_address, own_mailbox) = mailbox(LinkId::Control, &doorbell);
     let (job_sender, job_queue) = mpsc::channel();
-    let (address, usage) = (worker.clone(), Latest::new());
+    let address = worker.clone();
     panic::spawn("jobs", &doorbell, move || jobs::run(job_queue, address))?;
-    let state = Worker {
-        relay,
-        mailbox: letters,
-        jobs: job_sender,
-        usage: usage.clone(),
-    };
+    let state = Worker::new(relay, workers_mailbox, own_address, job_sender);
+    let own_traffic = state.own_traffic.clone();
     let mut relay_port = Port::new(relay_link, port.clock.clone());
     panic::spawn("relay", &doorbell, move || {
         let Err(fatal) = state.run(&mut relay_port);
         relay_port.stop(fatal);
     })?;
 
-    let tls = relay_core::unstable::tls_client_config().map_err(|error| refused(&error))?;
+    let tls = relay_core::unstable::tls_client_config().map_err(refused)?;
     let origin = Origin::new(tls, host_link::SEND_WINDOW, now.monotonic(), now.wall());
     let control = Control {
         client: DirectoryClient::new(origin.runtime()),
         responses: mpsc::channel(),
+        mailbox: own_mailbox,
         update: Latest::new(),
+        new_config: Latest::new(),
+        settings,
+        heap,
         vault,
         cache,
         agent,
         origin,
         worker,
-        usage,
+        own_traffic,
     };
     control.run(port)
 }
@@ -93,25 +96,10 @@ impl Control {
     fn run(mut self, port: &mut Port) -> Result<Infallible, Fatal> {
         loop {
             self.read_frames(port)?;
+            self.read_letters(port)?;
             self.vault.renew(port, self.agent.directory())?;
-            if let Some(usage) = self.usage.take() {
-                self.agent.set_usage(usage);
-            }
             while self.work(port)? {}
-            while let Some(command) = self.origin.poll_command() {
-                match command {
-                    origin::Command::Connect(id, peer) => port.tell(ToHost::Connect {
-                        conn: conn_id(id),
-                        peer,
-                    }),
-                    origin::Command::Send(id, bytes) => port.outgoing.data(conn_id(id), &bytes),
-                    origin::Command::Read(id, bytes) => port.tell(ToHost::Credit {
-                        conn: conn_id(id),
-                        bytes,
-                    }),
-                    origin::Command::Close(id) => port.tell(ToHost::Close(conn_id(id))),
-                }
-            }
+            self.write_frames(port);
             let deadline = self.agent.poll_timeout();
             port.turn(
                 self.origin
@@ -124,25 +112,92 @@ impl Control {
     fn read_frames(&mut self, port: &mut Port) -> Result<(), Fatal> {
         while let Some(frame) = port.incoming.next_frame().map_err(broken)? {
             match frame {
-                Frame::Data(conn, bytes) => self.origin.received(conn.0.get(), bytes),
-                Frame::Message(ToEnclave::Time { monotonic, unix }) => {
-                    port.clock.set(monotonic, unix)
+                Frame::Data(conn, bytes) => {
+                    self.own_traffic[0].fetch_add(bytes.len() as u64, Relaxed);
+                    self.origin.received(conn.0.get(), bytes);
                 }
-                Frame::Message(ToEnclave::Connected(conn)) => self.origin.connected(conn.0.get()),
-                Frame::Message(ToEnclave::Credit { conn, bytes }) => {
-                    self.origin.sent(conn.0.get(), bytes)
-                }
-                Frame::Message(ToEnclave::Closed(conn, why)) => {
-                    self.origin.closed(conn.0.get(), error_kind(why))
-                }
-                Frame::Message(ToEnclave::Saved) => {
-                    self.agent.set_keys(self.vault.saved()?.clone());
-                    self.update_worker();
-                }
-                Frame::Message(_) => return Err(out_of_turn()),
+                Frame::Message(message) => self.read_message(port, message)?,
             }
         }
         Ok(())
+    }
+
+    fn read_message(&mut self, port: &mut Port, message: ToEnclave) -> Result<(), Fatal> {
+        match message {
+            ToEnclave::Time { monotonic, unix } => port.clock.set(monotonic, unix),
+            ToEnclave::Connected(conn) => self.origin.connected(conn.0.get()),
+            ToEnclave::Credit { conn, bytes } => self.origin.sent(conn.0.get(), bytes),
+            ToEnclave::Closed(conn, why) => self.origin.closed(conn.0.get(), error_kind(why)),
+            ToEnclave::Saved(KeyFile::History) => {}
+            ToEnclave::Saved(KeyFile::Working) => {
+                self.agent.set_keys(self.vault.saved()?.clone());
+                self.update_worker();
+            }
+            ToEnclave::Cached(Some(record)) => self.cache.received(record),
+            ToEnclave::Cached(None) => match self.cache.finish(port)? {
+                (Reader::Agent, records) => {
+                    self.agent.handle_loaded(records.first().map(Vec::as_slice))
+                }
+                (Reader::Relay(load), records) => self.worker.send(ToWorker::Loaded(load, records)),
+            },
+            ToEnclave::Settings(options) => self.reload(&options)?,
+            _ => return Err(out_of_turn()),
+        }
+        Ok(())
+    }
+
+    /// An honest host has made these checks already, and kept the old settings if they failed.
+    fn reload(&mut self, options: &[(String, String)]) -> Result<(), Fatal> {
+        let new = Settings::parse(options).map_err(refused)?;
+        if let Some(name) = self.settings.needs_restart(&new) {
+            return Err(refused(format!(
+                "{name} cannot change while the relay runs"
+            )));
+        }
+        let config = new.config(self.heap);
+        self.agent.set_config(config.clone()).map_err(refused)?;
+        self.worker
+            .update(&self.new_config, config, ToWorker::Config);
+        self.settings = new;
+        Ok(())
+    }
+
+    fn read_letters(&mut self, port: &mut Port) -> Result<(), Fatal> {
+        for letter in self.mailbox.collect() {
+            match letter {
+                ToControl::Load(load, names) => self.cache.read(port, Reader::Relay(load), &names),
+                ToControl::Report(latest) => latest
+                    .take()
+                    .into_iter()
+                    .for_each(|report| self.agent.set_report(report)),
+                ToControl::History(latest) => latest
+                    .take()
+                    .iter()
+                    .try_for_each(|record| self.vault.save_history(port, record))?,
+            }
+        }
+        Ok(())
+    }
+
+    fn write_frames(&mut self, port: &mut Port) {
+        while let Some(command) = self.origin.poll_command() {
+            match command {
+                origin::Command::Connect(id, peer) => port.tell(ToHost::Connect {
+                    conn: conn_id(id),
+                    peer,
+                    is_exit: false,
+                }),
+                origin::Command::Send(id, bytes) => {
+                    self.own_traffic[1].fetch_add(bytes.len() as u64, Relaxed);
+                    port.outgoing.data(conn_id(id), &bytes);
+                }
+                origin::Command::Read(id, bytes) => port.tell(ToHost::Credit {
+                    conn: conn_id(id),
+                    bytes,
+                }),
+                origin::Command::Close(id) => port.tell(ToHost::Close(conn_id(id))),
+            }
+        }
     }
 
     /// Lets the circuits and the agent each take a step, and says whether that led to more.
@@ -168,6 +223,11 @@ impl Control {
                     self.origin.runtime().spawn(exchange).map_err(broken)?;
                     has_new_requests = true;
                 }
+                DirectoryAction::SelfTest(test) => {
+                    self.start_self_test(test)?;
+                    has_new_requests = true;
+                }
+                DirectoryAction::Load(name) => self.cache.read(port, Reader::Agent, &[name]),
                 DirectoryAction::Serve(_) => self.update_worker(),
                 DirectoryAction::Store(name, record) => self.cache.put(port, &name, &record)?,
                 DirectoryAction::Forget(name) => self.cache.remove(port, &name),
@@ -183,13 +243,22 @@ impl Control {
         Ok(has_new_requests)
     }
 
+    fn start_self_test(&self, test: SelfTest) -> Result<(), Fatal> {
+        let runtime = self.origin.runtime().clone();
+        let attempt = async move {
+            let (helper, keys) = (
+                (test.helper, test.helper_identity),
+                (test.rsa_identity, test.ed25519_identity, test.onion_key),
+            );
+            // The helper could answer over a channel that we dialled, so success proves nothing.
+            let _ = origin::test_orport(&runtime, helper, test.orport, keys).await;
+        };
+        self.origin.runtime().spawn(attempt).map_err(broken)
+    }
+
     fn update_worker(&self) {
-        if self
-            .update
-            .put((self.vault.keys().clone(), self.agent.directory().clone()))
-        {
-            self.worker.send(Letter::Update(self.update.clone()));
-        }
+        let news = (self.vault.keys().clone(), self.agent.directory().clone());
+        self.worker.update(&self.update, news, ToWorker::Update);
     }
 }
 

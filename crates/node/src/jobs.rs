@@ -4,12 +4,12 @@ use std::sync::mpsc::Receiver;
 
 use relay_core::Job;
 
+use crate::letters::ToWorker;
 use crate::mail::Address;
-use crate::worker::Letter;
 
 /// The queue needs no limit here: the relay stops taking work on when too many jobs are out.
-pub(crate) fn run(jobs: Receiver<Job>, worker: Address<Letter>) {
+pub(crate) fn run(jobs: Receiver<Job>, worker: Address<ToWorker>) {
     for job in jobs {
-        worker.send(Letter::JobDone(job.run()));
+        worker.send(ToWorker::JobDone(job.run()));
     }
 }

@@ -17,6 +17,7 @@ mod cache;
 mod clock;
 mod control;
 mod jobs;
+mod letters;
 mod mail;
 mod notices;
 mod panic;
@@ -32,7 +33,7 @@ mod worker;
 
 use std::io::{Read, Write};
 
-pub use settings::{OPTIONS, Settings, SettingsError};
+pub use settings::{FAMILY_KEY, Listener, Settings, SettingsError, option_names};
 
 /// A blocking byte stream to the host.
 pub trait Link: Read + Write + Send {}

@@ -62,6 +62,13 @@ impl<T> Address<T> {
             self.doorbell.ring(&ToHost::Wake(self.link));
         }
     }
+
+    /// Puts `value` in `place`, and sends a letter about it unless one is on its way.
+    pub(crate) fn update<V>(&self, place: &Latest<V>, value: V, letter: fn(Latest<V>) -> T) {
+        if place.put(value) {
+            self.send(letter(place.clone()));
+        }
+    }
 }
 
 impl<T> Clone for Address<T> {
@@ -95,7 +102,7 @@ impl<T> Latest<T> {
     }
 
     /// Says whether the reader has to be told, which it has been if the last value is still here.
-    pub(crate) fn put(&self, value: T) -> bool {
+    fn put(&self, value: T) -> bool {
         self.0
             .lock()
             .unwrap_or_else(PoisonError::into_inner)

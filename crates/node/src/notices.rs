@@ -40,6 +40,45 @@ pub(crate) fn log(port: &mut Port, notice: Notice) {
             relays,
             is_first,
         },
+        Notice::Refused {
+            connections,
+            circuits,
+            streams,
+            handshakes,
+            ..
+        } => LogEvent::Refused {
+            connections,
+            circuits,
+            streams,
+            handshakes,
+        },
+        Notice::ResolverFailing { failures, .. } => LogEvent::Resolver {
+            is_working: false,
+            failures,
+        },
+        Notice::ResolverRecovered { failures, .. } => LogEvent::Resolver {
+            is_working: true,
+            failures,
+        },
+        Notice::AddressFound { address, .. } => LogEvent::OwnAddress(Some(address)),
+        Notice::AddressUnknown => LogEvent::OwnAddress(None),
+        Notice::Reachable { orport, .. } => LogEvent::SelfTest {
+            orport,
+            is_reachable: true,
+        },
+        Notice::Unreachable { orport, .. } => LogEvent::SelfTest {
+            orport,
+            is_reachable: false,
+        },
+        Notice::Hibernating {
+            is_asleep,
+            remaining,
+            ..
+        } => LogEvent::Hibernating {
+            is_asleep,
+            minutes: remaining.as_secs() / 60,
+        },
+        Notice::Awake => LogEvent::Awake,
         _ => return,
     });
 }

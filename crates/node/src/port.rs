@@ -85,6 +85,10 @@ pub(crate) fn broken(cause: impl std::fmt::Display) -> Fatal {
     Fatal::Host(cause.to_string())
 }
 
+pub(crate) fn refused(cause: impl std::fmt::Display) -> Fatal {
+    Fatal::Settings(cause.to_string())
+}
+
 pub(crate) fn out_of_turn() -> Fatal {
     broken("it sent a message out of turn")
 }

@@ -12,7 +12,7 @@ use relay_core::Relay;
 use relay_core::testing::{at, config, keys, stored_keys};
 
 use crate::clock::{Clock, micros};
-use crate::mail::{Doorbell, Latest, mailbox};
+use crate::mail::{Doorbell, mailbox};
 use crate::port::Port;
 use crate::worker::Worker;
 use crate::{Settings, vault};
@@ -139,7 +139,10 @@ pub fn fuzz_link(bytes: &[u8]) {
         Some((0xfe, script)) => {
             let option = |line: &[u8]| {
                 let (name, value) = line.split_first()?;
-                let name = crate::OPTIONS[usize::from(*name) % crate::OPTIONS.len()];
+                let names = crate::option_names()
+                    .chain([crate::FAMILY_KEY])
+                    .collect::<Vec<_>>();
+                let name = names[usize::from(*name) % names.len()];
                 Some((name.to_owned(), String::from_utf8_lossy(value).into()))
             };
             let mut all = options(&[]);
@@ -151,12 +154,12 @@ pub fn fuzz_link(bytes: &[u8]) {
         Some((_, script)) => {
             let ((sender, _heard), (jobs, _queue)) = (mpsc::channel(), mpsc::channel());
             let doorbell = Doorbell::new(Scripted::link(Vec::new(), &sender));
-            let worker = Worker {
-                relay: Relay::new(config(0), keys(0), at(0)).unwrap(),
-                mailbox: mailbox(LinkId::Relay, &doorbell).1,
-                jobs,
-                usage: Latest::new(),
-            };
+            let relay = Relay::new(config(0), keys(0), at(0)).unwrap();
+            let (letters, control) = (
+                mailbox(LinkId::Relay, &doorbell).1,
+                mailbox(LinkId::Control, &doorbell).0,
+            );
+            let worker = Worker::new(relay, letters, control, jobs);
             let Err(fatal) = worker.run(&mut Port::new(
                 Scripted::link(script.into(), &sender),
                 Clock::default(),

@@ -3,7 +3,7 @@
 use attest::{Sealer, Tier};
 use host_link::{Fatal, KeyFile, LogEvent, ToEnclave, ToHost};
 use rand::RngExt;
-use relay_core::{Directory, Identity, Keys, WorkingKeys};
+use relay_core::{Directory, Identity, Keys, Relay, WorkingKeys};
 use zeroize::Zeroizing;
 
 use crate::Settings;
@@ -11,6 +11,7 @@ use crate::port::{Port, out_of_turn};
 
 pub(crate) const IDENTITY: &str = "identity";
 pub(crate) const WORKING: &str = "working-keys";
+const HISTORY: &str = "history";
 
 type CacheKey = Zeroizing<[u8; 32]>;
 
@@ -57,7 +58,7 @@ impl Vault {
                     .seal(Tier::Signer, IDENTITY, &[], &bytes)
                     .map_err(key_failure)?;
                 port.tell(ToHost::SaveKeys(KeyFile::Identity, record));
-                await_saved(port)?;
+                await_saved(port, KeyFile::Identity)?;
                 identity
             }
         };
@@ -93,7 +94,7 @@ impl Vault {
         };
         if is_new || is_renewed {
             vault.save_working(port)?;
-            await_saved(port)?;
+            await_saved(port, KeyFile::Working)?;
         }
         port.log(LogEvent::Identity {
             nickname: settings.nickname().into(),
@@ -126,6 +127,35 @@ impl Vault {
     pub(crate) fn saved(&mut self) -> Result<&Keys, Fatal> {
         self.keys = self.unsaved.take().ok_or_else(out_of_turn)?;
         Ok(&self.keys)
+    }
+
+    /// A history that does not open is no reason to stay out of the network.
+    pub(crate) fn restore_history(&self, port: &mut Port, relay: &mut Relay) -> Result<(), Fatal> {
+        let mut restore = |record: Vec<u8>| {
+            let owner = self.identity.ed25519_fingerprint();
+            let bytes = self
+                .sealer
+                .open(Tier::Signer, HISTORY, owner.as_bytes(), &record);
+            relay
+                .restore(&bytes.map_err(|error| error.to_string())?)
+                .map_err(|error| error.to_string())
+        };
+        if let Some(Err(cause)) = load(port, KeyFile::History)?.map(&mut restore) {
+            port.log(LogEvent::HistoryLost { cause });
+        }
+        Ok(())
+    }
+
+    pub(crate) fn save_history(&self, port: &mut Port, bytes: &[u8]) -> Result<(), Fatal> {
+        let owner = self.identity.ed25519_fingerprint();
+        let record = self
+            .sealer
+            .seal(Tier::Signer, HISTORY, owner.as_bytes(), bytes);
+        port.tell(ToHost::SaveKeys(
+            KeyFile::History,
+            record.map_err(key_failure)?,
+        ));
+        Ok(())
     }
 
     fn save_working(&self, port: &mut Port) -> Result<(), Fatal> {
@@ -171,8 +201,8 @@ fn load(port: &mut Port, file: KeyFile) -> Result<Option<Vec<u8>>, Fatal> {
     }
 }
 
-fn await_saved(port: &mut Port) -> Result<(), Fatal> {
-    (port.expect()? == ToEnclave::Saved)
+fn await_saved(port: &mut Port, file: KeyFile) -> Result<(), Fatal> {
+    (port.expect()? == ToEnclave::Saved(file))
         .then_some(())
         .ok_or_else(out_of_turn)
 }

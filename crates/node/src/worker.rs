@@ -1,51 +1,87 @@
 //! The thread that cells pass through: frames in, [`Relay`], frames out.
 
 use std::convert::Infallible;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::Sender;
 
-use host_link::{self as link, Fatal, Frame, ToEnclave, ToHost};
+use host_link::{self as link, Fatal, Frame, LogEvent, ToEnclave, ToHost};
 use relay_core::{
-    Answer, CloseReason, Command, ConnId, Directory, Event, Job, JobResult, Keys, LookupError,
-    QueryId, Question, Relay, Usage,
+    Answer, CloseReason, Command, ConnId, Event, Job, LookupError, Purpose, QueryId, Question,
+    Relay, Report,
 };
 
-use crate::mail::{Latest, Mailbox};
+use crate::letters::{OwnTraffic, ToControl, ToWorker};
+use crate::mail::{Address, Latest, Mailbox};
 use crate::notices;
-use crate::port::{Port, broken, conn_id, out_of_turn};
+use crate::port::{Port, broken, conn_id, out_of_turn, refused};
 
 const _: () = assert!(link::SEND_WINDOW == relay_core::SEND_WINDOW);
 
-pub(crate) enum Letter {
-    JobDone(JobResult),
-    Update(Latest<(Keys, Directory)>),
-}
-
 pub(crate) struct Worker {
-    pub(crate) relay: Relay,
-    pub(crate) mailbox: Mailbox<Letter>,
-    pub(crate) jobs: Sender<Job>,
-    pub(crate) usage: Latest<Usage>,
+    relay: Relay,
+    mailbox: Mailbox<ToWorker>,
+    control: Address<ToControl>,
+    jobs: Sender<Job>,
+    pub(crate) own_traffic: OwnTraffic,
+    report: Latest<Report>,
+    history: Latest<Vec<u8>>,
 }
 
 impl Worker {
+    pub(crate) fn new(
+        relay: Relay,
+        mailbox: Mailbox<ToWorker>,
+        control: Address<ToControl>,
+        jobs: Sender<Job>,
+    ) -> Self {
+        Self {
+            relay,
+            mailbox,
+            control,
+            jobs,
+            own_traffic: OwnTraffic::default(),
+            report: Latest::new(),
+            history: Latest::new(),
+        }
+    }
+
     pub(crate) fn run(mut self, port: &mut Port) -> Result<Infallible, Fatal> {
         loop {
             self.read_frames(port)?;
-            let now = port.clock.now();
-            for letter in self.mailbox.collect() {
-                match letter {
-                    Letter::JobDone(result) => self.relay.handle(now, Event::JobDone(result)),
-                    Letter::Update(latest) => {
-                        if let Some((keys, directory)) = latest.take() {
-                            self.relay.handle(now, Event::Keys(keys));
-                            self.relay.handle(now, Event::Directory(directory));
-                        }
-                    }
-                }
-            }
+            self.read_letters(port)?;
             self.write_frames(port)?;
             port.turn(self.relay.poll_timeout())?;
         }
+    }
+
+    fn read_letters(&mut self, port: &mut Port) -> Result<(), Fatal> {
+        let (relay, now) = (&mut self.relay, port.clock.now());
+        for letter in self.mailbox.collect() {
+            match letter {
+                ToWorker::JobDone(result) => relay.handle(now, Event::JobDone(result)),
+                ToWorker::Loaded(load, records) => relay.handle(now, Event::Loaded(load, records)),
+                ToWorker::Update(latest) => {
+                    if let Some((keys, directory)) = latest.take() {
+                        relay.handle(now, Event::Keys(keys));
+                        relay.handle(now, Event::Directory(directory));
+                    }
+                }
+                ToWorker::Config(latest) => {
+                    if let Some(config) = latest.take() {
+                        relay.set_config(now, config).map_err(refused)?;
+                        port.log(LogEvent::Reloaded);
+                    }
+                }
+            }
+        }
+        if self.own_traffic.iter().any(|bytes| bytes.load(Relaxed) > 0) {
+            let [read, written] = self
+                .own_traffic
+                .each_ref()
+                .map(|bytes| bytes.swap(0, Relaxed));
+            relay.handle(now, Event::OwnTraffic(read, written));
+        }
+        Ok(())
     }
 
     fn read_frames(&mut self, port: &mut Port) -> Result<(), Fatal> {
@@ -75,9 +111,10 @@ impl Worker {
         }
         while let Some(command) = relay.poll_command() {
             match command {
-                Command::Connect(conn, peer) => port.tell(ToHost::Connect {
+                Command::Connect(conn, peer, purpose) => port.tell(ToHost::Connect {
                     conn: conn_id(conn.0),
                     peer,
+                    is_exit: purpose == Purpose::Exit,
                 }),
                 Command::Read(conn, bytes) => port.tell(ToHost::Credit {
                     conn: conn_id(conn.0),
@@ -93,7 +130,14 @@ impl Worker {
                     .jobs
                     .send(job)
                     .map_err(|_| broken("the job thread has gone"))?,
-                Command::Report(usage) => drop(self.usage.put(usage)),
+                Command::Load(load, names) => self.control.send(ToControl::Load(load, names)),
+                Command::Store(record) => {
+                    self.control
+                        .update(&self.history, record, ToControl::History)
+                }
+                Command::Report(report) => {
+                    self.control.update(&self.report, report, ToControl::Report)
+                }
                 Command::Notify(notice) => notices::log(port, notice),
                 _ => {}
             }
@@ -105,7 +149,14 @@ impl Worker {
 fn event(message: ToEnclave) -> Option<Event<'static>> {
     let id = |conn: link::ConnId| ConnId(conn.0.get());
     Some(match message {
-        ToEnclave::Accepted { conn, peer } => Event::Accepted(id(conn), peer),
+        ToEnclave::Accepted {
+            conn,
+            peer,
+            is_directory,
+        } => match is_directory {
+            true => Event::AcceptedDirectory(id(conn), peer),
+            false => Event::Accepted(id(conn), peer),
+        },
         ToEnclave::Connected(conn) => Event::Connected(id(conn)),
         ToEnclave::Credit { conn, bytes } => Event::Sent(id(conn), bytes),
         ToEnclave::Closed(conn, reason) => Event::Closed(id(conn), close_reason(reason)),

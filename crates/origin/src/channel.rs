@@ -40,7 +40,7 @@ pub enum Error {
     TooLong,
 }
 
-fn bug(error: impl std::error::Error + Send + Sync + 'static) -> Error {
+pub(crate) fn bug(error: impl std::error::Error + Send + Sync + 'static) -> Error {
     io::Error::other(error).into()
 }
 

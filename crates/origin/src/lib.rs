@@ -12,6 +12,7 @@ mod channel;
 mod directory;
 mod reactor;
 mod runtime;
+mod self_test;
 mod socket;
 mod tls;
 
@@ -19,3 +20,4 @@ pub use channel::{Error, circuit_parameters, open_channel, start_circuit};
 pub use directory::DirectoryClient;
 pub use reactor::{Command, Origin};
 pub use runtime::HostRuntime;
+pub use self_test::test_orport;

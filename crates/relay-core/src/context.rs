@@ -1,6 +1,7 @@
 //! What every part of the relay may use.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,10 +9,13 @@ use rand::rngs::StdRng;
 use tor_cell::relaycell::StreamId;
 
 use crate::channel::ChannelKey;
+use crate::circuit::CircuitKey;
+use crate::directory::Desk;
 use crate::exit::{EdgeKey, Resolver};
 use crate::job::Work;
-use crate::memory::Budget;
-use crate::meter::Meter;
+use crate::limits::memory::Budget;
+use crate::limits::{Clients, Meter, Overload, Wakefulness};
+use crate::onion::OnionDescriptors;
 use crate::params::Params;
 use crate::sockets::Sockets;
 use crate::{Command, Config, Directory, Job, Keys, Notice, Now};
@@ -23,20 +27,27 @@ const MAX_JOBS: usize = 2048;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Timer {
     Padding(ChannelKey),
+    CircuitPadding(CircuitKey),
     Pacing(EdgeKey, StreamId),
 }
 
 pub(crate) struct Context {
     pub(crate) now: Now,
+    /// With the addresses that have been found.
     pub(crate) config: Config,
     pub(crate) keys: Keys,
     pub(crate) directory: Directory,
     pub(crate) params: Arc<Params>,
     pub(crate) sockets: Sockets,
     pub(crate) resolver: Resolver,
+    pub(crate) desk: Desk,
+    pub(crate) onion_descriptors: OnionDescriptors,
     pub(crate) timers: BTreeSet<(Duration, Timer)>,
     pub(crate) budget: Budget,
     pub(crate) meter: Meter,
+    pub(crate) clients: Clients,
+    pub(crate) overload: Overload,
+    pub(crate) wakefulness: Wakefulness,
     pub(crate) rng: StdRng,
     pub(crate) jobs_out: usize,
 }
@@ -46,14 +57,19 @@ impl Context {
         Self {
             now,
             budget: Budget::new(config.memory_limit),
+            onion_descriptors: OnionDescriptors::new(config.memory_limit / 5),
             config,
             keys,
             directory: Directory::default(),
             params: Arc::default(),
             sockets: Sockets::default(),
             resolver: Resolver::default(),
+            desk: Desk::default(),
             timers: BTreeSet::new(),
             meter: Meter::default(),
+            clients: Clients::default(),
+            overload: Overload::default(),
+            wakefulness: Wakefulness::Awake,
             rng: rand::make_rng(),
             jobs_out: 0,
         }
@@ -65,6 +81,34 @@ impl Context {
 
     pub(crate) fn notify(&mut self, notice: Notice) {
         self.command(Command::Notify(notice));
+    }
+
+    /// Takes the consensus's parameters, with the operator's over them.
+    pub(crate) fn update_params(&mut self) {
+        let params = self
+            .directory
+            .params()
+            .overridden(|name| self.config.parameters.get(name).copied());
+        if params != *self.params {
+            self.params = Arc::new(params);
+        }
+    }
+
+    /// `None` if a connection from `address` is refused, and else whether it has been counted.
+    pub(crate) fn admit_connection(&mut self, address: IpAddr) -> Option<bool> {
+        if self.wakefulness != Wakefulness::Awake {
+            None
+        } else if self
+            .directory
+            .roster()
+            .is_some_and(|roster| roster.has_address(address))
+        {
+            Some(false)
+        } else {
+            self.clients
+                .connect(self.now, &self.params, address)
+                .then_some(true)
+        }
     }
 
     /// Whether new work that needs a job should be taken on.

@@ -3,7 +3,8 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use crate::{Directory, Job, JobResult, Keys, Notice, Usage};
+use crate::directory::Ticket;
+use crate::{Directory, Job, JobResult, Keys, Notice, Report};
 
 /// The time, on two clocks. The core reads no clock of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +59,20 @@ pub struct ConnId(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct QueryId(pub u64);
 
+/// Names a [`Command::Load`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct LoadId(pub(crate) Ticket);
+
+/// What a connection is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Purpose {
+    /// A channel to another relay.
+    Channel,
+    /// A client's stream.
+    Exit,
+}
+
 /// Something that has happened. Events that make no sense, such as bytes for a connection that
 /// is closed, are ignored.
 #[derive(Debug)]
@@ -65,6 +80,8 @@ pub struct QueryId(pub u64);
 pub enum Event<'a> {
     /// Someone at this address has connected to the ORPort.
     Accepted(ConnId, SocketAddr),
+    /// Someone at this address has connected to the DirPort.
+    AcceptedDirectory(ConnId, SocketAddr),
     /// A connection asked for by [`Command::Connect`] is open.
     Connected(ConnId),
     /// Bytes have arrived, no more than [`Command::Read`] allowed. They are overwritten.
@@ -78,6 +95,11 @@ pub enum Event<'a> {
     Resolved(QueryId, Result<Answer, LookupError>),
     /// The outcome of [`Command::Run`].
     JobDone(JobResult),
+    /// The outcome of [`Command::Load`]: those of the records that were found.
+    Loaded(LoadId, Vec<Vec<u8>>),
+    /// So many bytes were read and written on the relay's behalf, as for its directory requests.
+    /// They count towards [`Config::bandwidth`](crate::Config::bandwidth) and the quota.
+    OwnTraffic(u64, u64),
     /// There are new documents to serve, and perhaps new consensus parameters.
     Directory(Directory),
     /// The working keys have been renewed.
@@ -91,7 +113,7 @@ pub enum Event<'a> {
 #[non_exhaustive]
 pub enum Command {
     /// Open a TCP connection.
-    Connect(ConnId, SocketAddr),
+    Connect(ConnId, SocketAddr, Purpose),
     /// Deliver up to this many more bytes of the connection. Until then, deliver none.
     Read(ConnId, u32),
     /// Send what is left and close, or stop connecting.
@@ -100,8 +122,14 @@ pub enum Command {
     Resolve(QueryId, Question),
     /// Run slow work, on another thread if cells are not to wait for it.
     Run(Job),
-    /// Pass this to [`DirectoryAgent::set_usage`](crate::DirectoryAgent::set_usage).
-    Report(Usage),
+    /// Read the records with these names, which [`DirectoryAction::Store`] gave. Always answer.
+    ///
+    /// [`DirectoryAction::Store`]: crate::DirectoryAction::Store
+    Load(LoadId, Vec<Vec<u8>>),
+    /// Keep this history in place of the last, for [`Relay::restore`](crate::Relay::restore).
+    Store(Vec<u8>),
+    /// Pass this to [`DirectoryAgent::set_report`](crate::DirectoryAgent::set_report).
+    Report(Report),
     /// Tell the operator.
     Notify(Notice),
 }

@@ -2,13 +2,11 @@
 
 use std::fmt;
 
-use tor_cell::relaycell::StreamId;
-
 use crate::channel::ChannelKey;
 use crate::circuit::{CircuitKey, Created, Onionskin};
-use crate::directory::{Request, Response};
-use crate::exit::EdgeKey;
+use crate::directory::{Response, Task, Ticket};
 use crate::link::{Step, StepOutcome};
+use crate::onion::{Establishment, IntroductionPoint};
 
 /// Public-key cryptography or compression that the relay waits for.
 ///
@@ -21,14 +19,16 @@ pub struct JobResult(pub(crate) Box<Outcome>);
 
 pub(crate) enum Work {
     Link(ChannelKey, Step),
-    Create(CircuitKey, Onionskin),
-    Serve(EdgeKey, StreamId, Request),
+    Create(ChannelKey, CircuitKey, Onionskin),
+    Introduction(CircuitKey, Establishment),
+    Serve(Ticket, Task),
 }
 
 pub(crate) enum Outcome {
     Link(ChannelKey, StepOutcome),
-    Create(CircuitKey, Option<Box<Created>>),
-    Serve(EdgeKey, StreamId, Response),
+    Create(ChannelKey, CircuitKey, Option<Box<Created>>),
+    Introduction(CircuitKey, Option<IntroductionPoint>),
+    Serve(Ticket, Response),
 }
 
 impl Job {
@@ -36,10 +36,11 @@ impl Job {
     pub fn run(self) -> JobResult {
         JobResult(Box::new(match *self.0 {
             Work::Link(channel, step) => Outcome::Link(channel, step.run()),
-            Work::Create(circuit, onionskin) => {
-                Outcome::Create(circuit, onionskin.answer().map(Box::new))
+            Work::Create(channel, circuit, onionskin) => {
+                Outcome::Create(channel, circuit, onionskin.answer().map(Box::new))
             }
-            Work::Serve(edge, stream, request) => Outcome::Serve(edge, stream, request.answer()),
+            Work::Introduction(circuit, request) => Outcome::Introduction(circuit, request.check()),
+            Work::Serve(ticket, task) => Outcome::Serve(ticket, task.run()),
         }))
     }
 }

@@ -6,8 +6,9 @@
 //!
 //! There are two machines:
 //!
-//! - [`Relay`] is everything that a cell passes through: TLS, channels, circuits, exit streams
-//!   and the serving of directory requests. [`Event`]s go in; bytes and [`Command`]s come out.
+//! - [`Relay`] is everything that a cell passes through: TLS, channels, circuits, exit streams,
+//!   onion service roles and the serving of directory requests. [`Event`]s go in; bytes and
+//!   [`Command`]s come out.
 //! - [`DirectoryAgent`] publishes the relay's descriptor, and fetches and verifies the
 //!   [`Directory`] that the relay serves. It is slow, so it belongs on another thread.
 //!
@@ -26,7 +27,8 @@
 //! // Someone connects, and speaks no TLS.
 //! let conn = ConnId(1);
 //! relay.handle(now, Event::Accepted(conn, "127.0.0.1:40000".parse()?));
-//! assert!(matches!(relay.poll_command(), Some(Command::Read(ConnId(1), _))));
+//! let mut commands = std::iter::from_fn(|| relay.poll_command());
+//! assert!(commands.any(|command| matches!(command, Command::Read(ConnId(1), _))));
 //! relay.handle(now, Event::Received(conn, &mut b"GET / HTTP/1.0\r\n\r\n".to_owned()));
 //!
 //! let (mut bytes, mut closed) = (Vec::new(), None);
@@ -66,26 +68,33 @@ mod event;
 mod exit;
 mod job;
 mod keys;
+mod limits;
 mod link;
-mod memory;
-mod meter;
 mod notice;
+mod onion;
 mod params;
 mod relay;
+mod report;
 mod sockets;
 #[cfg(any(test, feature = "testing"))]
 #[doc(hidden)]
 pub mod testing;
 
 pub use config::{Config, ConfigError};
-pub use directory::{Authority, Directory, DirectoryAction, DirectoryAgent, Flavor, RequestId};
-pub use event::{Answer, CloseReason, Command, ConnId, Event, LookupError, Now, QueryId, Question};
+pub use directory::{
+    Authority, Directory, DirectoryAction, DirectoryAgent, Flavor, RequestId, SelfTest,
+};
+pub use event::{
+    Answer, CloseReason, Command, ConnId, Event, LoadId, LookupError, Now, Purpose, QueryId,
+    Question,
+};
 pub use exit::ExitPolicy;
 pub use job::{Job, JobResult};
-pub use keys::{Identity, KeyError, Keys, WorkingKeys};
-pub use meter::Usage;
+pub use keys::{FamilyKey, Identity, KeyError, Keys, WorkingKeys};
+pub use limits::{Accounting, AccountingRule, AccountingStart, HistoryError, RateLimit};
 pub use notice::Notice;
 pub use relay::Relay;
+pub use report::Report;
 
 /// The most bytes that a connection has outstanding: handed out, and not reported as sent.
 pub const SEND_WINDOW: u32 = 128 * 1024;
@@ -93,5 +102,6 @@ pub const SEND_WINDOW: u32 = 128 * 1024;
 /// For Sealion's own crates. It shows other crates' types, and may change in any release.
 #[doc(hidden)]
 pub mod unstable {
+    pub use crate::exit::is_private;
     pub use crate::link::client_config as tls_client_config;
 }

@@ -1,6 +1,6 @@
 //! What the operator is told. Nothing here names a client, a circuit or a destination.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, SystemTime};
 
 use crate::Flavor;
@@ -23,6 +23,60 @@ pub enum Notice {
         /// How many circuits and connections were closed to make room.
         closed: usize,
     },
+    /// What the limits on clients and on handshakes have refused since the last such notice.
+    #[non_exhaustive]
+    Refused {
+        /// Connections from addresses that had too many.
+        connections: u64,
+        /// Circuits from addresses that made too many.
+        circuits: u64,
+        /// Streams on circuits that opened too many.
+        streams: u64,
+        /// Circuit handshakes for which there was no time.
+        handshakes: u64,
+    },
+    /// Look-up after look-up has failed.
+    #[non_exhaustive]
+    ResolverFailing {
+        /// How many have since the start.
+        failures: u64,
+    },
+    /// The resolver has answered again.
+    #[non_exhaustive]
+    ResolverRecovered {
+        /// How many look-ups have failed since the start.
+        failures: u64,
+    },
+    /// The relay has learnt its own address, or that it has changed.
+    #[non_exhaustive]
+    AddressFound {
+        /// The new one.
+        address: IpAddr,
+    },
+    /// The relay has long been trying to learn its own IPv4 address.
+    AddressUnknown,
+    /// Another relay has connected, which shows that the ORPort can be reached.
+    #[non_exhaustive]
+    Reachable {
+        /// The ORPort.
+        orport: SocketAddr,
+    },
+    /// The self-test has long been failing.
+    #[non_exhaustive]
+    Unreachable {
+        /// The ORPort.
+        orport: SocketAddr,
+    },
+    /// The relay takes no new circuits, because of its quota.
+    #[non_exhaustive]
+    Hibernating {
+        /// Whether it has closed the open ones too.
+        is_asleep: bool,
+        /// How long until it may wake, at the earliest.
+        remaining: Duration,
+    },
+    /// Hibernation is over.
+    Awake,
     /// An authority has taken the descriptor.
     #[non_exhaustive]
     Published {

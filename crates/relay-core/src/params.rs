@@ -10,10 +10,14 @@ macro_rules! params {
         }
 
         impl Params {
-            /// Takes each value that `lookup` has, clamped to its range.
+            /// Takes each value that `lookup` has, clamped to its range, and else the default.
             pub(crate) fn read(lookup: impl Fn(&str) -> Option<i32>) -> Self {
+                Self { $($field: $default,)* }.overridden(lookup)
+            }
+
+            pub(crate) fn overridden(&self, lookup: impl Fn(&str) -> Option<i32>) -> Self {
                 Self {
-                    $($field: lookup($name).map_or($default, |value| {
+                    $($field: lookup($name).map_or(self.$field, |value| {
                         let range = $range;
                         u32::try_from(value).unwrap_or(0).clamp(*range.start(), *range.end())
                     }),)*
@@ -63,6 +67,36 @@ params! {
 
     onion_key_days:        "onion-key-rotation-days" = 28, 1..=90;
     onion_key_grace_days:  "onion-key-grace-period-days" = 7, 1..=90;
+    publish_tap_key:       "publish-dummy-tap-key" = 1, 0..=1;
+    diff_hours:            "max-consensus-age-to-cache-for-diff" = 72, 0..=8192;
+
+    conflux:                  "cfx_enabled" = 1, 0..=1;
+    circuit_padding_disabled: "circpad_padding_disabled" = 0, 0..=1;
+    refuse_unknown_exits:     "refuseunknownexits" = 1, 0..=1;
+    allow_reentry:            "allow-network-reentry" = 0, 0..=1;
+
+    onion_descriptor_bytes:       "HSV3MaxDescriptorSize" = 50_000, 1..=250_000;
+    intro_defense:                "HiddenServiceEnableIntroDoSDefense" = 0, 0..=1;
+    intro_rate:                   "HiddenServiceEnableIntroDoSRatePerSec" = 25, 0..=MAX;
+    intro_burst:                  "HiddenServiceEnableIntroDoSBurstPerSec" = 200, 0..=MAX;
+    refuse_single_hop_rendezvous: "DoSRefuseSingleHopClientRendezvous" = 0, 0..=1;
+
+    dos_connections:             "DoSConnectionEnabled" = 0, 0..=1;
+    dos_connection_defense:      "DoSConnectionDefenseType" = 2, 1..=2;
+    dos_max_connections:         "DoSConnectionMaxConcurrentCount" = 100, 1..=MAX;
+    dos_connect_rate:            "DoSConnectionConnectRate" = 20, 1..=MAX;
+    dos_connect_burst:           "DoSConnectionConnectBurst" = 40, 1..=MAX;
+    dos_connect_ban_seconds:     "DoSConnectionConnectDefenseTimePeriod" = 86_400, 10..=MAX;
+    dos_circuits:                "DoSCircuitCreationEnabled" = 0, 0..=1;
+    dos_circuit_defense:         "DoSCircuitCreationDefenseType" = 2, 1..=2;
+    dos_circuit_min_connections: "DoSCircuitCreationMinConnections" = 3, 1..=MAX;
+    dos_circuit_rate:            "DoSCircuitCreationRate" = 3, 1..=MAX;
+    dos_circuit_burst:           "DoSCircuitCreationBurst" = 90, 1..=MAX;
+    dos_circuit_ban_seconds:     "DoSCircuitCreationDefenseTimePeriod" = 3600, 0..=MAX;
+    dos_streams:                 "DoSStreamCreationEnabled" = 0, 0..=1;
+    dos_stream_defense:          "DoSStreamCreationDefenseType" = 2, 1..=3;
+    dos_stream_rate:             "DoSStreamCreationRate" = 100, 1..=MAX;
+    dos_stream_burst:            "DoSStreamCreationBurst" = 300, 1..=MAX;
 }
 
 impl Default for Params {

@@ -7,8 +7,10 @@ use std::time::Duration;
 use tor_cell::relaycell::StreamId;
 
 use crate::channel::ChannelKey;
+use crate::directory::Ticket;
 use crate::exit::EdgeKey;
-use crate::{Command, ConnId, Now, SEND_WINDOW};
+use crate::limits::{Direction, Throttle, memory};
+use crate::{Command, ConnId, Now, Purpose, SEND_WINDOW};
 
 /// How long a closed stream's last bytes may wait without any of them leaving.
 const LINGER: Duration = Duration::from_secs(30);
@@ -17,6 +19,8 @@ const LINGER: Duration = Duration::from_secs(30);
 pub(crate) enum Owner {
     Channel(ChannelKey),
     Stream(EdgeKey, StreamId),
+    /// A request on the DirPort.
+    Directory(Ticket),
     /// The owner has gone, and the socket closes once its bytes have left.
     Nobody,
 }
@@ -36,6 +40,8 @@ pub(crate) struct Socket {
     pub(crate) send_credit: usize,
     /// Bytes that may still be delivered.
     read_credit: usize,
+    /// The last call of [`Sockets::allow_reading`], if the rate limit put it off.
+    starved: Option<(usize, usize)>,
     pending: VecDeque<u8>,
     /// When `pending` was last empty.
     pending_since: Duration,
@@ -50,6 +56,9 @@ pub(crate) struct Sockets {
     last_id: u64,
     /// Those that may have something to send.
     scheduled: VecDeque<ConnId>,
+    /// Those that wait for the rate limit to let them read.
+    starved: VecDeque<ConnId>,
+    pub(crate) throttle: Throttle,
     pub(crate) commands: VecDeque<Command>,
 }
 
@@ -74,10 +83,11 @@ impl Sockets {
         conn
     }
 
-    pub(crate) fn connect(&mut self, conn: ConnId, peer: SocketAddr) {
+    pub(crate) fn connect(&mut self, conn: ConnId, peer: SocketAddr, purpose: Purpose) {
         if let Some(socket) = self.table.get_mut(&conn) {
             socket.phase = Phase::Connecting;
-            self.commands.push_back(Command::Connect(conn, peer));
+            self.commands
+                .push_back(Command::Connect(conn, peer, purpose));
         }
     }
 
@@ -96,6 +106,7 @@ impl Sockets {
     /// Takes `bytes` off the read credit. Gives the owner, and whether there was that much.
     pub(crate) fn received(&mut self, conn: ConnId, bytes: usize) -> Option<(Owner, bool)> {
         let socket = self.table.get_mut(&conn)?;
+        self.throttle.count(Direction::Read, bytes);
         let allowed = socket.phase == Phase::Open && bytes <= socket.read_credit;
         socket.read_credit = socket.read_credit.saturating_sub(bytes);
         Some((socket.owner, allowed))
@@ -111,13 +122,49 @@ impl Sockets {
 
     /// Lets `window` bytes be in flight or `held` by the owner. Grants are at least half of that.
     pub(crate) fn allow_reading(&mut self, conn: ConnId, window: usize, held: usize) {
-        if let Some(socket) = self.table.get_mut(&conn) {
-            let room = window.saturating_sub(held + socket.read_credit);
-            if room >= window / 2 {
-                socket.read_credit += room;
-                self.commands.push_back(Command::Read(conn, room as u32));
+        let Some(socket) = self.table.get_mut(&conn) else {
+            return;
+        };
+        // Those that wait go first, or the busiest would take every token.
+        let allowed = self
+            .throttle
+            .read_window(window)
+            .filter(|_| self.starved.is_empty());
+        match allowed {
+            Some(window) => _ = socket.grant(conn, window, held, &mut self.commands),
+            None if socket.starved.replace((window, held)).is_none() => {
+                self.starved.push_back(conn)
+            }
+            None => {}
+        }
+    }
+
+    /// Lets sockets read again, as far as the rate limit now allows.
+    pub(crate) fn refill(&mut self, now: Now) {
+        self.throttle.refill(now);
+        let mut level = self.throttle.level(Direction::Read).unwrap_or(usize::MAX);
+        while level > 0
+            && let Some(conn) = self.starved.pop_front()
+        {
+            if let Some(socket) = self.table.get_mut(&conn)
+                && let Some((usual, held)) = socket.starved.take()
+                && let Some(window) = self.throttle.read_window(usual)
+            {
+                level = level.saturating_sub(socket.grant(conn, window, held, &mut self.commands));
             }
         }
+    }
+
+    /// When the rate limit will let a waiting socket go on.
+    pub(crate) fn resumes(&self) -> Option<Duration> {
+        let waiting = [
+            (Direction::Read, &self.starved),
+            (Direction::Write, &self.scheduled),
+        ];
+        let waiting = waiting.into_iter().filter(|(_, queue)| !queue.is_empty());
+        waiting
+            .filter_map(|(direction, _)| self.throttle.resumes(direction))
+            .min()
     }
 
     /// Queues bytes, and gives the [`Socket::backlog`].
@@ -144,17 +191,26 @@ impl Sockets {
         }
     }
 
-    /// The next open socket that may have something to send.
-    pub(crate) fn next_scheduled(&mut self) -> Option<ConnId> {
+    /// The next open socket that may have something to send, and its share of the rate limit.
+    pub(crate) fn next_scheduled(&mut self) -> Option<(ConnId, usize)> {
+        let share = self.throttle.write_share(self.scheduled.len())?;
         while let Some(conn) = self.scheduled.pop_front() {
             if let Some(socket) = self.table.get_mut(&conn) {
                 socket.scheduled = false;
                 if socket.phase == Phase::Open {
-                    return Some(conn);
+                    return Some((conn, share));
                 }
             }
         }
         None
+    }
+
+    /// Counts bytes that have been handed out.
+    pub(crate) fn transmitted(&mut self, conn: ConnId, bytes: usize, share: usize) {
+        self.throttle.count(Direction::Write, bytes);
+        if share < SEND_WINDOW as usize {
+            self.schedule(conn);
+        }
     }
 
     /// Closes `conn` once what was written has been handed out.
@@ -186,7 +242,7 @@ impl Sockets {
         self.table.remove(&conn).map(|socket| socket.owner)
     }
 
-    /// Gives up on stuck orphans, and frees buffers that are not in use.
+    /// Gives up on stuck orphans.
     pub(crate) fn sweep(&mut self, now: Now) {
         let is_stuck = |socket: &Socket| {
             socket.owner == Owner::Nobody && now.since(socket.last_progress) > LINGER
@@ -194,6 +250,12 @@ impl Sockets {
         for (conn, _) in self.table.extract_if(|_, socket| is_stuck(socket)) {
             self.commands.push_back(Command::Close(conn));
         }
+    }
+
+    /// Takes the sockets that have closed out of the queues.
+    pub(crate) fn trim(&mut self) {
+        self.scheduled.retain(|conn| self.table.contains_key(conn));
+        self.starved.retain(|conn| self.table.contains_key(conn));
     }
 
     pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (ConnId, &mut Socket)> {
@@ -208,11 +270,29 @@ impl Socket {
             phase,
             send_credit: SEND_WINDOW as usize,
             read_credit: 0,
+            starved: None,
             pending: VecDeque::new(),
             pending_since: Duration::ZERO,
             last_progress: Duration::ZERO,
             scheduled: false,
         }
+    }
+
+    /// Says how much more it has allowed.
+    fn grant(
+        &mut self,
+        conn: ConnId,
+        window: usize,
+        held: usize,
+        commands: &mut VecDeque<Command>,
+    ) -> usize {
+        let room = window.saturating_sub(held + self.read_credit);
+        if room < window / 2 {
+            return 0;
+        }
+        self.read_credit += room;
+        commands.push_back(Command::Read(conn, room as u32));
+        room
     }
 
     pub(crate) fn pending(&self) -> usize {
@@ -224,9 +304,9 @@ impl Socket {
         self.pending.len().saturating_sub(self.send_credit)
     }
 
-    /// Moves as many waiting bytes to `out` as the credit allows, and says how many.
-    pub(crate) fn drain_into(&mut self, now: Now, out: &mut Vec<u8>) -> usize {
-        let count = self.pending.len().min(self.send_credit);
+    /// Moves as many waiting bytes to `out` as the credit and `share` allow, and says how many.
+    pub(crate) fn drain_into(&mut self, now: Now, share: usize, out: &mut Vec<u8>) -> usize {
+        let count = self.pending.len().min(self.send_credit).min(share);
         if count > 0 {
             let (front, back) = self.pending.as_slices();
             let from_front = count.min(front.len());
@@ -245,6 +325,6 @@ impl Socket {
             self.pending = VecDeque::new();
             return None;
         }
-        Some((self.pending.capacity(), self.pending_since))
+        Some((memory::reserved(&self.pending), self.pending_since))
     }
 }

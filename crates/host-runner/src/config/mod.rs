@@ -1,12 +1,13 @@
 //! The configuration: a torrc and the command line, checked and split between host and enclave.
 
+mod files;
 mod options;
 pub mod torrc;
 
 use std::borrow::Cow;
+use std::fmt;
 use std::fs::File;
 use std::io::Read;
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use host_link::Severity;
@@ -20,14 +21,18 @@ const LONGEST_TORRC: u64 = 1 << 20;
 const DEFAULT_DATA_DIRECTORY: &str = "~/.sealion";
 
 /// A relay's configuration, known to be valid.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct Config {
     pub(crate) host: HostOptions,
     pub(crate) data_directory: PathBuf,
-    pub(crate) listen_addresses: Vec<SocketAddr>,
     /// The enclave's options, under their canonical names.
     pub(crate) settings: Vec<(String, String)>,
+    pub(crate) parsed: node::Settings,
+    /// The host's options as they were written.
+    host_lines: Vec<(&'static str, String)>,
+    /// What it was loaded from.
+    source: (Option<PathBuf>, Vec<(String, String)>),
 }
 
 /// One value of a known option.
@@ -47,6 +52,7 @@ impl Config {
     /// Reads `torrc`, if there is one. An option in `overrides`, which are names and values as on
     /// the command line, replaces all of the file's values of that option.
     pub fn load(torrc: Option<&Path>, overrides: &[(String, String)]) -> Result<Self, Error> {
+        let source = (torrc.map(Path::to_owned), overrides.to_vec());
         let mut assignments = torrc.map(read_torrc).transpose()?.unwrap_or_default();
         let overrides = overrides
             .iter()
@@ -54,21 +60,55 @@ impl Config {
             .collect::<Result<Vec<_>, _>>()?;
         assignments.retain(|old| overrides.iter().all(|new| new.name != old.name));
         assignments.extend(overrides);
-        Self::check(&assignments, torrc)
+        Self::check(assignments, source)
     }
 
-    fn check(assignments: &[Assignment<'_>], torrc: Option<&Path>) -> Result<Self, Error> {
-        let mut host = HostOptions::default();
-        let mut of_enclave = Vec::new();
-        for assignment in assignments {
-            match options::setter(assignment.name) {
-                Some(set) => set(&mut host, &assignment.value).map_err(|e| assignment.error(&e))?,
-                None => of_enclave.push(assignment),
-            }
+    /// Reads the configuration again. It fails if a change needs a restart.
+    pub(crate) fn reload(&self) -> Result<Self, Error> {
+        let new = Self::load(self.source.0.as_deref(), &self.source.1)?;
+        let mut lines = self.host_lines.iter().chain(&new.host_lines);
+        let changed =
+            lines.find(|line| !self.host_lines.contains(line) || !new.host_lines.contains(line));
+        match changed
+            .map(|(name, _)| *name)
+            .or(self.parsed.needs_restart(&new.parsed))
+        {
+            Some(name) => Err(Error::new(format!("a change to {name} needs a restart"))),
+            None => Ok(new),
         }
+    }
 
-        let pair = |a: &&Assignment<'_>| (a.name.to_owned(), a.value.clone());
-        let settings: Vec<_> = of_enclave.iter().map(pair).collect();
+    fn check(
+        assignments: Vec<Assignment<'_>>,
+        source: (Option<PathBuf>, Vec<(String, String)>),
+    ) -> Result<Self, Error> {
+        let (mut host, torrc) = (HostOptions::default(), source.0.as_deref());
+        let (mut of_host, mut of_enclave) = (Vec::new(), Vec::new());
+        for mut assignment in assignments {
+            if let Some(set) = options::setter(assignment.name) {
+                set(&mut host, &assignment.value).map_err(|cause| assignment.error(&cause))?;
+                of_host.push(assignment);
+                continue;
+            }
+            if assignment.name == "DirPortFrontPage" {
+                assignment.value = files::front_page(&assignment.value)
+                    .map_err(|cause| assignment.error(&cause))?;
+            }
+            of_enclave.push(assignment);
+        }
+        let data_directory = match host.data_directory.take() {
+            Some(path) => path,
+            None => options::path(DEFAULT_DATA_DIRECTORY)
+                .map_err(|cause| Error::new(format!("DataDirectory is not set, and {cause}")))?,
+        };
+
+        let pair = |a: &Assignment<'_>| (a.name.to_owned(), a.value.clone());
+        let mut settings: Vec<_> = of_enclave.iter().map(pair).collect();
+        if of_enclave.iter().any(|a| a.name == "FamilyId") {
+            let folder = host.family_key_directory.take();
+            let keys = files::family_keys(&folder.unwrap_or_else(|| data_directory.join("keys")))?;
+            settings.extend(keys.into_iter().map(|key| (node::FAMILY_KEY.into(), key)));
+        }
         let parsed = node::Settings::parse(&settings).map_err(|error| {
             match (error.index.and_then(|index| of_enclave.get(index)), torrc) {
                 (Some(assignment), _) => assignment.error(&error.cause),
@@ -78,7 +118,7 @@ impl Config {
         })?;
         if host.mode == EnclaveMode::Emulated
             && !parsed.testing_network()
-            && let Some(mode) = assignments.iter().rfind(|a| a.name == "EnclaveMode")
+            && let Some(mode) = of_host.iter().rfind(|a| a.name == "EnclaveMode")
         {
             return Err(mode.error(
                 "emulated protects nothing, so it needs TestingTorNetwork 1; \
@@ -86,16 +126,13 @@ impl Config {
             ));
         }
 
-        let data_directory = match host.data_directory.take() {
-            Some(path) => path,
-            None => options::path(DEFAULT_DATA_DIRECTORY)
-                .map_err(|cause| Error::new(format!("DataDirectory is not set, and {cause}")))?,
-        };
         Ok(Self {
             host,
             data_directory,
-            listen_addresses: parsed.listen_addresses().to_vec(),
             settings,
+            parsed,
+            host_lines: of_host.into_iter().map(|a| (a.name, a.value)).collect(),
+            source,
         })
     }
 
@@ -107,6 +144,15 @@ impl Config {
             }],
             given => given,
         }
+    }
+}
+
+/// The settings are left out, since they may hold a family's key.
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Config")
+            .field("host", &self.host)
+            .finish_non_exhaustive()
     }
 }
 

@@ -1,12 +1,14 @@
 //! The options that the host reads, and the names of all options.
 
 use std::env;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use host_link::Severity;
 
 use super::shorten;
 use crate::dns::NameServers;
+use crate::link::Sources;
 use crate::log::{Destination, LogTarget, SEVERITIES, severity_name};
 
 /// Where the node runs.
@@ -41,6 +43,8 @@ impl EnclaveSize {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct HostOptions {
     pub(super) data_directory: Option<PathBuf>,
+    pub(super) family_key_directory: Option<PathBuf>,
+    pub(crate) sources: Sources,
     pub(crate) mode: EnclaveMode,
     pub(crate) size: EnclaveSize,
     pub(super) logs: Vec<LogTarget>,
@@ -68,9 +72,22 @@ const HOST_OPTIONS: &[(&str, Setter)] = &[
         options.size = EnclaveSize::parse(value)?;
         Ok(())
     }),
+    ("FamilyKeyDirectory", |options, value| {
+        options.family_key_directory = Some(path(value)?);
+        Ok(())
+    }),
     ("Log", |options, value| {
         options.logs.push(log_target(value)?);
         Ok(())
+    }),
+    ("OutboundBindAddress", |options, value| {
+        add_source(&mut options.sources.any, value)
+    }),
+    ("OutboundBindAddressExit", |options, value| {
+        add_source(&mut options.sources.exit, value)
+    }),
+    ("OutboundBindAddressOR", |options, value| {
+        add_source(&mut options.sources.channel, value)
     }),
     ("ServerDNSResolvConfFile", |options, value| {
         options.name_servers = Some(NameServers::read(&path(value)?)?);
@@ -92,7 +109,7 @@ pub(super) fn setter(name: &str) -> Option<Setter> {
 pub(super) fn canonical_name(written: &str) -> Result<&'static str, String> {
     let names = || {
         let of_host = HOST_OPTIONS.iter().map(|(name, _)| *name);
-        of_host.chain(node::OPTIONS.iter().copied())
+        of_host.chain(node::option_names())
     };
     if let Some(name) = names().find(|name| name.eq_ignore_ascii_case(written)) {
         return Ok(name);
@@ -131,6 +148,21 @@ pub(super) fn path(value: &str) -> Result<PathBuf, String> {
         None if value.is_empty() => Err("a path is needed".to_owned()),
         None => Ok(value.into()),
     }
+}
+
+fn add_source(sources: &mut Vec<IpAddr>, value: &str) -> Result<(), String> {
+    let bare = value
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'));
+    let new: IpAddr = bare
+        .unwrap_or(value)
+        .parse()
+        .map_err(|_| "the value must be an IPv4 or IPv6 address")?;
+    if sources.iter().any(|old| old.is_ipv6() == new.is_ipv6()) {
+        return Err("there can be only one address of each family".to_owned());
+    }
+    sources.push(new);
+    Ok(())
 }
 
 fn log_target(value: &str) -> Result<LogTarget, String> {

@@ -112,6 +112,8 @@ fn build_resolver(servers: &NameServers) -> Result<TokioResolver, String> {
     let mut builder = TokioResolver::builder_with_config(config, TokioRuntimeProvider::default());
     let options = builder.options_mut();
     options.use_hosts_file = ResolveHosts::Never;
+    // The enclave keeps answers, for times that do not give names away.
+    options.cache_size = 0;
     options.timeout = servers.timeout;
     // Hickory counts only the tries after the first.
     options.attempts = servers.attempts - 1;

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
-use std::net::{Shutdown, SocketAddr};
+use std::net::{IpAddr, Shutdown, SocketAddr};
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 
@@ -11,7 +11,13 @@ use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
+use super::sources;
+use super::window::Window;
 use crate::error::Error;
+
+/// What a channel may leave unsent in the kernel, where no cell can pass another.
+#[cfg(target_os = "linux")]
+const KERNEL_QUEUE: u32 = 32 * 1024;
 
 enum Socket {
     Connecting(Pin<Box<dyn Future<Output = io::Result<TcpStream>> + Send>>),
@@ -20,6 +26,8 @@ enum Socket {
 
 pub(super) struct Connection {
     socket: Socket,
+    is_channel: bool,
+    pub(super) window: Window,
     /// Puts this connection on the link's ready list.
     waker: Waker,
     /// Bytes from the enclave that the kernel has not yet taken.
@@ -35,19 +43,26 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn accepted(stream: TcpStream, waker: Waker) -> Self {
-        Self::new(open(stream), waker)
+    pub(super) fn accepted(stream: TcpStream, is_channel: bool, waker: Waker) -> Self {
+        Self::new(open(stream, is_channel), is_channel, waker)
     }
 
     /// Nothing happens until [`Self::finish_connecting`] is first called.
-    pub(super) fn to(peer: SocketAddr, waker: Waker) -> Self {
-        let connecting = Box::pin(TcpStream::connect(peer));
-        Self::new(Socket::Connecting(connecting), waker)
+    pub(super) fn to(
+        source: Option<IpAddr>,
+        peer: SocketAddr,
+        is_channel: bool,
+        waker: Waker,
+    ) -> Self {
+        let connecting = Box::pin(sources::connect(source, peer));
+        Self::new(Socket::Connecting(connecting), is_channel, waker)
     }
 
-    fn new(socket: Socket, waker: Waker) -> Self {
+    fn new(socket: Socket, is_channel: bool, waker: Waker) -> Self {
         Self {
             socket,
+            is_channel,
+            window: Window::new(is_channel),
             waker,
             backlog: VecDeque::new(),
             send_failure: None,
@@ -64,7 +79,10 @@ impl Connection {
                 .as_mut()
                 .poll(&mut Context::from_waker(&self.waker))
         {
-            self.socket = open(outcome.map_err(|error| close_reason(&error))?);
+            self.socket = open(
+                outcome.map_err(|error| close_reason(&error))?,
+                self.is_channel,
+            );
             return Ok(true);
         }
         Ok(false)
@@ -72,7 +90,9 @@ impl Connection {
 
     /// Gives the kernel what it will take, and keeps the rest.
     pub(super) fn send(&mut self, mut bytes: &[u8]) -> Result<(), Error> {
-        if self.owed + self.backlog.len() + bytes.len() > SEND_WINDOW as usize {
+        if self.owed + self.window.withheld + self.backlog.len() + bytes.len()
+            > SEND_WINDOW as usize
+        {
             return Err(Error::broken_link("it sent more than its credit"));
         }
         if let Socket::Open(stream) = &self.socket
@@ -82,8 +102,8 @@ impl Connection {
             // Tokio would not try a new socket before its driver has reported on it.
             match SockRef::from(stream).send_with_flags(bytes, libc::MSG_NOSIGNAL) {
                 Ok(sent) => {
-                    self.owed += sent;
                     bytes = &bytes[sent..];
+                    self.owed += self.window.sent(sent, true);
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 Err(error) => self.stop_sending(&error),
@@ -105,10 +125,10 @@ impl Connection {
         {
             let cx = &mut Context::from_waker(&self.waker);
             match Pin::new(stream).poll_write(cx, self.backlog.as_slices().0) {
-                Poll::Pending => return,
+                Poll::Pending => return self.window.blocked(),
                 Poll::Ready(Ok(sent)) => {
-                    self.owed += sent;
                     self.backlog.drain(..sent);
+                    self.owed += self.window.sent(sent, self.backlog.is_empty());
                 }
                 Poll::Ready(Err(error)) => self.stop_sending(&error),
             }
@@ -170,9 +190,13 @@ impl Connection {
     }
 }
 
-fn open(stream: TcpStream) -> Socket {
-    // This fails only on a socket that is already dead, which the first read reports.
+fn open(stream: TcpStream, is_channel: bool) -> Socket {
+    // These fail only on a socket that is already dead, which the first read reports.
     let _ = stream.set_nodelay(true);
+    if is_channel {
+        #[cfg(target_os = "linux")]
+        let _ = SockRef::from(&stream).set_tcp_notsent_lowat(KERNEL_QUEUE);
+    }
     Socket::Open(stream)
 }
 

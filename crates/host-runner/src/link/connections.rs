@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 use std::mem;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use foldhash::HashMap;
-use host_link::{Batch, CloseReason, ConnId, SEND_WINDOW, ToEnclave};
+use host_link::{Batch, CloseReason, ConnId, ToEnclave};
 use tokio::net::TcpStream;
 
 use super::connection::Connection;
@@ -21,8 +21,6 @@ use crate::error::Error;
 const SMALLEST_SHARE: usize = 16 * 1024;
 /// With less room than this, a read is not worth its system call.
 const SMALLEST_READ: usize = 1024;
-/// This much credit is worth a batch of its own.
-const URGENT_CREDIT: usize = SEND_WINDOW as usize / 4;
 
 pub(super) struct Connections {
     by_id: HashMap<ConnId, Connection>,
@@ -56,7 +54,7 @@ impl Creditors {
         if !listed && connection.owed > 0 {
             self.ids.push(id);
         }
-        self.urgent |= connection.owed >= URGENT_CREDIT;
+        self.urgent |= connection.owed >= connection.window.urgent_credit();
         outcome
     }
 }
@@ -74,24 +72,35 @@ impl Connections {
         }
     }
 
-    pub(super) fn accept(&mut self, stream: TcpStream, peer: SocketAddr, outbox: &mut Batch) {
+    pub(super) fn accept(
+        &mut self,
+        stream: TcpStream,
+        peer: SocketAddr,
+        is_directory: bool,
+        outbox: &mut Batch,
+    ) {
         let conn = ConnId(self.next_accepted);
         self.next_accepted = self.next_accepted.saturating_add(2);
-        let connection = Connection::accepted(stream, self.doorbell.waker_for(conn));
+        let connection = Connection::accepted(stream, !is_directory, self.doorbell.waker_for(conn));
         self.by_id.insert(conn, connection);
-        outbox.message(&ToEnclave::Accepted { conn, peer });
+        outbox.message(&ToEnclave::Accepted {
+            conn,
+            peer,
+            is_directory,
+        });
     }
 
     pub(super) fn connect(
         &mut self,
         id: ConnId,
-        peer: SocketAddr,
+        (source, peer): (Option<IpAddr>, SocketAddr),
+        is_exit: bool,
         outbox: &mut Batch,
     ) -> Result<(), Error> {
         if id.is_accepted() || self.by_id.contains_key(&id) {
             return Err(Error::broken_link("it chose an id that is not free"));
         }
-        let mut connection = Connection::to(peer, self.doorbell.waker_for(id));
+        let mut connection = Connection::to(source, peer, !is_exit, self.doorbell.waker_for(id));
         match connection.finish_connecting() {
             Ok(opened) => {
                 if opened {

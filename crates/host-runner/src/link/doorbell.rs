@@ -19,7 +19,7 @@ struct State {
 
 impl Doorbell {
     /// Ends the link's current or next read.
-    pub(super) fn ring(&self) {
+    pub(crate) fn ring(&self) {
         self.notify(|state| state.rung = true);
     }
 

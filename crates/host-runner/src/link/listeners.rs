@@ -1,4 +1,4 @@
-//! The ORPort's listening sockets.
+//! The listening sockets of the ORPort and the DirPort.
 
 use std::io::{self, ErrorKind};
 use std::net::{self, SocketAddr};
@@ -20,6 +20,9 @@ const ACCEPTS_PER_BATCH: usize = 64;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(250);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
+/// A listening socket, and whether it is a DirPort.
+pub(crate) type Listening = (net::TcpListener, bool);
+
 /// Opens a listening socket.
 pub(crate) fn listen(address: SocketAddr) -> Result<net::TcpListener, Error> {
     let open = || -> io::Result<Socket> {
@@ -36,7 +39,7 @@ pub(crate) fn listen(address: SocketAddr) -> Result<net::TcpListener, Error> {
     };
     open().map(Into::into).map_err(|error| {
         let advice = match error.kind() {
-            ErrorKind::AddrInUse => " Stop the program that uses it, or choose another ORPort.",
+            ErrorKind::AddrInUse => " Stop the program that uses it, or choose another port.",
             ErrorKind::PermissionDenied => " A port below 1024 needs CAP_NET_BIND_SERVICE.",
             ErrorKind::AddrNotAvailable => {
                 " Behind NAT, mark this ORPort NoListen and add a local one with NoAdvertise."
@@ -48,17 +51,19 @@ pub(crate) fn listen(address: SocketAddr) -> Result<net::TcpListener, Error> {
 }
 
 pub(super) struct Listeners {
-    sockets: Vec<TcpListener>,
+    sockets: Vec<(TcpListener, bool)>,
     /// A socket that is out of descriptors stays ready, and would otherwise spin.
     pause: Option<Pin<Box<Sleep>>>,
     last_warning: Option<Instant>,
 }
 
 impl Listeners {
-    pub(super) fn new(sockets: Vec<net::TcpListener>) -> io::Result<Self> {
-        let sockets = sockets.into_iter().map(TcpListener::from_std);
+    pub(super) fn new(sockets: Vec<Listening>) -> io::Result<Self> {
+        let sockets = sockets
+            .into_iter()
+            .map(|(socket, is_directory)| Ok((TcpListener::from_std(socket)?, is_directory)));
         Ok(Self {
-            sockets: sockets.collect::<Result<_, _>>()?,
+            sockets: sockets.collect::<io::Result<_>>()?,
             pause: None,
             last_warning: None,
         })
@@ -69,7 +74,7 @@ impl Listeners {
         &mut self,
         cx: &mut Context<'_>,
         log: &Log,
-        mut accepted: impl FnMut(TcpStream, SocketAddr),
+        mut accepted: impl FnMut(TcpStream, SocketAddr, bool),
     ) {
         if let Some(pause) = &mut self.pause {
             if pause.as_mut().poll(cx).is_pending() {
@@ -77,10 +82,12 @@ impl Listeners {
             }
             self.pause = None;
         }
-        let failure = self
-            .sockets
-            .iter()
-            .find_map(|socket| accept_some(socket, cx, &mut accepted).err());
+        let failure = self.sockets.iter().find_map(|(socket, is_directory)| {
+            accept_some(socket, cx, &mut |stream, peer| {
+                accepted(stream, peer, *is_directory)
+            })
+            .err()
+        });
         if let Some(error) = failure {
             self.pause = Some(Box::pin(sleep(PAUSE_AFTER_ERROR)));
             cx.waker().wake_by_ref();

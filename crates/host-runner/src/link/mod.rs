@@ -11,15 +11,16 @@ mod frames;
 mod linger;
 mod listeners;
 mod services;
+mod sources;
 #[cfg(test)]
 mod tests;
 mod timer;
+mod window;
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io::{self, Read, Write};
 use std::mem;
-use std::net::TcpListener;
 use std::sync::Arc;
 
 use host_link::{LinkId, ToEnclave};
@@ -28,8 +29,9 @@ use tokio::task::{coop, yield_now};
 
 pub(crate) use self::doorbell::Doorbell;
 use self::frames::Splitter;
-pub(crate) use self::listeners::listen;
+pub(crate) use self::listeners::{Listening, listen};
 use self::services::Services;
+pub(crate) use self::sources::Sources;
 use crate::error::Error;
 use crate::host::Host;
 
@@ -52,7 +54,7 @@ impl HostLink {
     /// Makes the links in the order of [`LinkId::ALL`].
     pub(crate) fn all(
         host: &Arc<Host>,
-        listeners: Vec<TcpListener>,
+        listeners: Vec<Listening>,
         settings: Vec<(String, String)>,
     ) -> io::Result<[Self; 3]> {
         let mut control = Self::new(host, LinkId::Control, Vec::new())?;
@@ -62,7 +64,7 @@ impl HostLink {
         Ok([control, relay, jobs])
     }
 
-    fn new(host: &Arc<Host>, id: LinkId, listeners: Vec<TcpListener>) -> io::Result<Self> {
+    fn new(host: &Arc<Host>, id: LinkId, listeners: Vec<Listening>) -> io::Result<Self> {
         let runtime = runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;

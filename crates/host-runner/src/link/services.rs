@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::io;
 use std::mem;
-use std::net::TcpListener;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, SystemTime};
@@ -13,7 +12,7 @@ use host_link::{Batch, LinkId, LogEvent, ToEnclave, ToHost};
 use super::connections::Connections;
 use super::delivery::Delivery;
 use super::frames::Piece;
-use super::listeners::Listeners;
+use super::listeners::{Listeners, Listening};
 use super::timer::Timer;
 use crate::dns::Lookups;
 use crate::error::Error;
@@ -22,6 +21,8 @@ use crate::storage::Cursor;
 
 pub(super) struct Services {
     host: Arc<Host>,
+    /// Set on the control link once the enclave has read its cache, the last step of its start.
+    takes_settings: bool,
     connections: Connections,
     listeners: Listeners,
     lookups: Lookups,
@@ -36,11 +37,7 @@ pub(super) struct Services {
 }
 
 impl Services {
-    pub(super) fn new(
-        host: Arc<Host>,
-        id: LinkId,
-        listeners: Vec<TcpListener>,
-    ) -> io::Result<Self> {
+    pub(super) fn new(host: Arc<Host>, id: LinkId, listeners: Vec<Listening>) -> io::Result<Self> {
         Ok(Self {
             connections: Connections::new(Arc::clone(host.doorbell(id))),
             listeners: Listeners::new(listeners)?,
@@ -50,6 +47,7 @@ impl Services {
             time: Batch::default(),
             cache_cursor: None,
             cache_changed: false,
+            takes_settings: false,
             host,
         })
     }
@@ -65,8 +63,14 @@ impl Services {
             Piece::Message(message) => message,
         };
         match message {
-            ToHost::Connect { conn, peer } => {
-                self.connections.connect(conn, peer, &mut self.outbox)?;
+            ToHost::Connect {
+                conn,
+                peer,
+                is_exit,
+            } => {
+                let source = self.host.sources.choose(peer.ip(), is_exit);
+                self.connections
+                    .connect(conn, (source, peer), is_exit, &mut self.outbox)?;
             }
             ToHost::Credit { conn, bytes } => self.connections.grant(conn, bytes),
             ToHost::Close(conn) => self.connections.close(conn),
@@ -84,15 +88,11 @@ impl Services {
             }
             ToHost::SaveKeys(file, contents) => {
                 self.host.data.save_keys(file, &contents)?;
-                self.tell(&ToEnclave::Saved);
+                self.tell(&ToEnclave::Saved(file));
             }
-            ToHost::LoadCache => self.cache_cursor = Some(Cursor::default()),
-            ToHost::CachePut(key, value) => {
-                self.host.cache.put(key, value);
-                self.cache_changed = true;
-            }
-            ToHost::CacheRemove(key) => {
-                self.host.cache.remove(key);
+            ToHost::LoadCache(keys) => self.cache_cursor = Some(Cursor::new(keys)),
+            ToHost::SetCache(key, value) => {
+                self.host.cache.set(key, value);
                 self.cache_changed = true;
             }
             ToHost::Log(event) => self.log(&event)?,
@@ -136,9 +136,16 @@ impl Services {
         spill: &mut VecDeque<u8>,
     ) -> Poll<usize> {
         let rung = self.connections.answer_doorbell(cx.waker());
-        self.listeners.accept(cx, &self.host.log, |stream, peer| {
-            self.connections.accept(stream, peer, &mut self.outbox);
-        });
+        self.listeners
+            .accept(cx, &self.host.log, |stream, peer, is_directory| {
+                self.connections
+                    .accept(stream, peer, is_directory, &mut self.outbox);
+            });
+        if self.takes_settings
+            && let Some(settings) = self.host.take_settings()
+        {
+            self.tell(&ToEnclave::Settings(settings));
+        }
         while let Some((query, answer)) = self.lookups.next_answer(cx) {
             self.tell(&ToEnclave::Resolved { query, answer });
         }
@@ -175,13 +182,9 @@ impl Services {
         while delivery.room() > 0
             && let Some(cursor) = &mut self.cache_cursor
         {
-            match self.host.cache.next(cursor) {
-                Some((key, value)) => self.tell(&ToEnclave::Cached(key, value)),
-                None => {
-                    self.tell(&ToEnclave::CacheEnd);
-                    self.cache_cursor = None;
-                }
-            }
+            let record = self.host.cache.next(cursor);
+            self.takes_settings |= self.cache_cursor.take_if(|_| record.is_none()).is_some();
+            self.tell(&ToEnclave::Cached(record));
             delivery.take_from(&mut self.outbox);
         }
     }

@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use host_link::{CacheKey, MAX_BODY, Severity};
+use host_link::{CacheKey, CacheRecord, MAX_BODY, Severity};
 use sled::{Db, IVec};
 
 use super::DataDirectory;
 use crate::error::Error;
 use crate::log::Log;
 
-/// The enclave reads each record once and keeps it, so sled has no need to.
+/// The enclave keeps what it often needs, so sled has no need to.
 const MEMORY: u64 = 1 << 20;
 /// Leaves room in a frame for the record's key.
 const LONGEST_RECORD: usize = MAX_BODY - 64;
@@ -29,9 +29,19 @@ pub(crate) struct Cache {
 }
 
 /// A place in the cache. It holds nothing of sled's open.
-#[derive(Default)]
-pub(crate) struct Cursor {
-    last_key: IVec,
+pub(crate) enum Cursor {
+    /// All records after this key.
+    After(IVec),
+    Chosen(std::vec::IntoIter<CacheKey>),
+}
+
+impl Cursor {
+    /// At the start of the records with these keys, or of all.
+    pub(crate) fn new(keys: Option<Vec<CacheKey>>) -> Self {
+        keys.map_or(Self::After(IVec::default()), |keys| {
+            Self::Chosen(keys.into_iter())
+        })
+    }
 }
 
 impl Cache {
@@ -59,24 +69,31 @@ impl Cache {
     }
 
     /// The record after `cursor`, which moves on to it.
-    pub(crate) fn next(&self, cursor: &mut Cursor) -> Option<(CacheKey, Vec<u8>)> {
+    pub(crate) fn next(&self, cursor: &mut Cursor) -> Option<CacheRecord> {
         loop {
-            let (key, value) = self.attempt(|db| db.get_gt(&cursor.last_key))??;
-            cursor.last_key = key;
-            if let Ok(key) = cursor.last_key.as_ref().try_into()
-                && value.len() <= LONGEST_RECORD
-            {
-                return Some((CacheKey(key), value.to_vec()));
+            let found = match cursor {
+                Cursor::After(last) => {
+                    let (key, value) = self.attempt(|db| db.get_gt(&*last))??;
+                    *last = key;
+                    last.as_ref().try_into().ok().map(CacheKey).zip(Some(value))
+                }
+                Cursor::Chosen(keys) => {
+                    let key = keys.next()?;
+                    Some(key).zip(self.attempt(|db| db.get(key.0))?)
+                }
+            };
+            if let Some((key, value)) = found.filter(|(_, value)| value.len() <= LONGEST_RECORD) {
+                return Some(CacheRecord(key, value.to_vec()));
             }
         }
     }
 
-    pub(crate) fn put(&self, key: CacheKey, value: Vec<u8>) {
-        self.attempt(|db| db.insert(key.0, value));
-    }
-
-    pub(crate) fn remove(&self, key: CacheKey) {
-        self.attempt(|db| db.remove(key.0));
+    /// Stores a record, or with `None` removes it.
+    pub(crate) fn set(&self, key: CacheKey, value: Option<Vec<u8>>) {
+        self.attempt(|db| match value {
+            Some(value) => db.insert(key.0, value),
+            None => db.remove(key.0),
+        });
     }
 
     /// Makes the changes so far outlive the process.

@@ -37,6 +37,7 @@ impl DataDirectory {
         self.root.join(match file {
             KeyFile::Identity => "keys/identity.sealed",
             KeyFile::Working => "keys/working.sealed",
+            KeyFile::History => "keys/history.sealed",
         })
     }
 

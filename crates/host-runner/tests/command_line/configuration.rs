@@ -6,8 +6,11 @@ use crate::Setup;
 fn help_names_every_option_and_version_is_told() {
     let setup = Setup::new("");
     let help = setup.succeeds("--help");
-    for name in node::OPTIONS {
-        assert!(help.contains(&format!("  {name} ")), "{name}");
+    for name in node::option_names() {
+        assert!(
+            help.split([' ', ',', '\n']).any(|word| word == name),
+            "{name}"
+        );
     }
     assert!(
         setup
@@ -61,6 +64,14 @@ fn a_bad_line_is_named_with_its_cause() {
             "ServerDNSResolvConfFile: torrc has no line",
         ),
         ("ContactInfo \"open", "ContactInfo: the closing quote"),
+        (
+            "DirPortFrontPage gone",
+            "DirPortFrontPage: cannot read gone",
+        ),
+        (
+            "OutboundBindAddress eth0",
+            "OutboundBindAddress: the value must be",
+        ),
         ("orport 70000", "ORPort: "),
     ] {
         let setup = Setup::new(&format!("# A relay\nLog notice\n{line}"));

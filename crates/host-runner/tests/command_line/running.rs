@@ -20,8 +20,6 @@ fn signals_stop_it_cleanly_and_it_keeps_its_identity() {
         let relay = setup.start("-f torrc");
         relay.line_with("fingerprint is");
         setup.fails("-f torrc", "[err] Another relay is using data.");
-        relay.signal("HUP");
-        relay.line_with("Ignoring SIGHUP");
         relay.signal(signal);
         assert!(relay.finish(0).contains("exiting cleanly"));
         fs::read(setup.path("data/fingerprint")).unwrap()
@@ -29,6 +27,27 @@ fn signals_stop_it_cleanly_and_it_keeps_its_identity() {
     assert_eq!(fingerprints[0], fingerprints[1]);
     let data = fs::metadata(setup.path("data")).unwrap();
     assert_eq!(data.permissions().mode() & 0o777, 0o700);
+}
+
+#[test]
+fn a_reload_takes_a_good_change_and_refuses_any_other() {
+    let setup = Setup::new("EnclaveMode none");
+    let torrc = fs::read_to_string(setup.path("torrc")).unwrap();
+    let relay = setup.start("-f torrc");
+    relay.line_with("Opened OR listener");
+    for (line, expected) in [
+        ("BandwidthRate 1 MBytes", "new configuration is in force"),
+        (
+            "BandwidthRate fast",
+            "Keeping the old configuration: torrc, line 1: BandwidthRate",
+        ),
+        ("DirPort 127.0.0.1:1", "ORPort or DirPort needs a restart"),
+        ("Log info", "Log needs a restart"),
+    ] {
+        fs::write(setup.path("torrc"), format!("{line}\n{torrc}")).unwrap();
+        relay.signal("HUP");
+        relay.line_with(expected);
+    }
 }
 
 #[test]

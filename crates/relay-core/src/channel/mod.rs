@@ -15,18 +15,19 @@ use std::time::Duration;
 use rand::RngExt;
 use tor_cell::chancell::{CELL_DATA_LEN, ChanCmd};
 
-use outbox::{Outbox, QueueKey};
+use outbox::{Outbox, QUEUED_LEN, QueueKey};
 use padding::Padding;
 pub(crate) use table::Channels;
 
+use crate::ConnId;
 use crate::circuit::CircuitKey;
 use crate::context::Context;
 use crate::job::Work;
+use crate::limits::memory;
 use crate::link::{
     CELL_LEN, CellReader, Handshake, Link, LinkError, Peer, RECORD_CELLS, RECORD_OVERHEAD,
     RecordReader, RecordWriter, Step, WantedId,
 };
-use crate::{ConnId, memory};
 
 /// From dialling or accepting to NETINFO.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -73,6 +74,10 @@ pub(crate) struct Channel {
     pub(crate) address: SocketAddr,
     /// Whom we dialled, or `None` if the peer dialled us.
     pub(crate) wanted: Option<WantedId>,
+    /// Whether it counts against the limits of its address.
+    pub(crate) is_limited: bool,
+    /// Its CREATE2 cells that jobs have yet to answer.
+    pub(crate) handshakes_out: usize,
     state: State,
     /// Peers choose these ids, so the hash has to resist collisions.
     circuits: HashMap<u32, (QueueKey, Attachment)>,
@@ -109,12 +114,16 @@ pub(crate) struct Inbound {
 
 impl Channel {
     fn new(cx: &mut Context, conn: ConnId, address: SocketAddr, wanted: Option<WantedId>) -> Self {
-        let handshake = Handshake::new(&cx.keys, wanted, address.ip(), cx.config.own_addresses());
+        let is_hidden = cx.config.is_bridge && wanted.is_some();
+        let own_addresses = (!is_hidden).then(|| cx.config.own_addresses());
+        let handshake = Handshake::new(&cx.keys, wanted, address.ip(), own_addresses);
         let now = cx.now.monotonic();
         Self {
             conn,
             address,
             wanted,
+            is_limited: false,
+            handshakes_out: 0,
             state: State::Handshaking {
                 handshake: Some(handshake),
                 input: Vec::new(),
@@ -243,7 +252,7 @@ impl Channel {
     ) {
         let mut body = [0; CELL_DATA_LEN];
         body[0] = first;
-        cx.budget.queue(CELL_LEN);
+        cx.budget.queue(QUEUED_LEN);
         self.outbox.push_urgent(cx.now, circuit_id, command, &body);
         cx.sockets.schedule(self.conn);
     }
@@ -270,7 +279,7 @@ impl Channel {
             writer.write(out, |out| {
                 cells = self.outbox.pop(room.min(RECORD_CELLS), out, woken)
             })?;
-            cx.meter.written.count(cells * CELL_LEN);
+            cx.meter.count_written(cells * CELL_LEN);
             self.last_sent = cx.now.monotonic();
         }
         Ok(())
@@ -293,7 +302,8 @@ impl Channel {
             self.send_now(cx, 0, ChanCmd::PADDING, 0);
             self.last_sent = cx.now.monotonic();
         }
-        cx.now.since(self.last_sent) < STUCK
+        let has_long_waited = |(_, _, since)| cx.now.since(since) >= STUCK;
+        cx.now.since(self.last_sent) < STUCK || !self.outbox.backlog().any(has_long_waited)
     }
 
     /// Frees unused buffers, and gives the size of what is always held.

@@ -11,6 +11,7 @@ use tor_cell::chancell::{ChanCmd, RawCellBody};
 
 use crate::Now;
 use crate::circuit::CircuitKey;
+use crate::limits::memory;
 use crate::link::{CELL_LEN, RawCell};
 
 /// The cells that one circuit sends before the choice is made again.
@@ -23,6 +24,9 @@ const CELL_WEIGHT: u64 = 1 << 16;
 slotmap::new_key_type! {
     pub(super) struct QueueKey;
 }
+
+/// What one cell takes in a queue.
+pub(super) const QUEUED_LEN: usize = size_of::<Queued>();
 
 struct Queued {
     cell: RawCell,
@@ -110,14 +114,15 @@ impl Outbox {
         room
     }
 
-    /// Moves up to `limit` cells to `out`, and says how many.
+    /// Moves up to `limit` cells to `out`, and says how many of them were of open circuits.
     pub(super) fn pop(
         &mut self,
         limit: usize,
         out: &mut Vec<u8>,
         woken: &mut Vec<CircuitKey>,
     ) -> usize {
-        let mut moved = take(&mut self.urgent, limit, out);
+        let urgent = take(&mut self.urgent, limit, out);
+        let mut moved = urgent;
         while moved < limit
             && let Some((_, key)) = self.waiting.pop_first()
             && let Some(queue) = self.queues.get_mut(key)
@@ -141,7 +146,7 @@ impl Outbox {
                 woken.push(queue.circuit);
             }
         }
-        moved
+        moved - urgent
     }
 
     /// Multiplies every circuit's activity by `factor`.
@@ -171,7 +176,7 @@ impl Outbox {
             .chain([(None, &self.urgent)])
             .filter_map(|(circuit, cells)| {
                 let since = Duration::from_secs(cells.front()?.since.into());
-                Some((circuit, cells.capacity() * size_of::<Queued>(), since))
+                Some((circuit, memory::reserved(cells), since))
             })
     }
 }

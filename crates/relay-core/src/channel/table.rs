@@ -8,12 +8,13 @@ use tor_cell::chancell::msg::DestroyReason;
 use tor_cell::chancell::{ChanCmd, RawCellBody};
 use tor_llcrypto::pk::rsa::RsaIdentity;
 
-use super::{Attachment, Channel, ChannelKey, HANDSHAKE_WINDOW, MAX_AGE, Port, Side};
+use super::{Attachment, Channel, ChannelKey, HANDSHAKE_WINDOW, MAX_AGE, Port, QUEUED_LEN, Side};
 use crate::circuit::CircuitKey;
 use crate::context::Context;
-use crate::link::{CELL_LEN, Link, WantedId};
+use crate::limits::memory;
+use crate::link::{Link, WantedId};
 use crate::sockets::Owner;
-use crate::{Command, ConnId, memory};
+use crate::{Command, ConnId, Purpose};
 
 #[derive(Default)]
 pub(crate) struct Channels {
@@ -41,12 +42,17 @@ impl Channels {
         if !cx.sockets.is_free(conn) {
             return None;
         }
-        if !cx.has_time_for_job() || !cx.budget.admit(memory::HANDSHAKE) {
+        let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+        let admission = (cx.has_time_for_job() && cx.budget.admit(memory::HANDSHAKE))
+            .then(|| cx.admit_connection(peer.ip()));
+        let Some(is_limited) = admission.flatten() else {
             cx.command(Command::Close(conn));
             return None;
-        }
-        let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-        let key = self.table.insert(Channel::new(cx, conn, peer, None));
+        };
+        let key = self.table.insert(Channel {
+            is_limited,
+            ..Channel::new(cx, conn, peer, None)
+        });
         cx.sockets.accept(conn, Owner::Channel(key));
         cx.sockets.allow_reading(conn, HANDSHAKE_WINDOW, 0);
         Some(key)
@@ -82,13 +88,21 @@ impl Channels {
             return Some(key);
         }
 
-        let address = *addresses.first()?;
+        self.dial(cx, wanted, *addresses.first()?)
+    }
+
+    pub(crate) fn dial(
+        &mut self,
+        cx: &mut Context,
+        wanted: WantedId,
+        address: SocketAddr,
+    ) -> Option<ChannelKey> {
         if !cx.has_time_for_job() || !cx.budget.admit(memory::HANDSHAKE) {
             return None;
         }
         let key = self.table.insert_with_key(|key| {
             let conn = cx.sockets.reserve(Owner::Channel(key));
-            cx.sockets.connect(conn, address);
+            cx.sockets.connect(conn, address, Purpose::Channel);
             Channel::new(cx, conn, address, Some(wanted))
         });
         self.by_identity.entry(wanted.rsa).or_default().push(key);
@@ -109,8 +123,11 @@ impl Channels {
         Some(channel.open(cx, link))
     }
 
-    pub(crate) fn remove(&mut self, key: ChannelKey) -> Option<Channel> {
+    pub(crate) fn remove(&mut self, cx: &mut Context, key: ChannelKey) -> Option<Channel> {
         let channel = self.table.remove(key)?;
+        if channel.is_limited {
+            cx.clients.disconnect(cx.now, channel.address.ip());
+        }
         let proven = || Some(channel.peer()?.id?.rsa);
         if let Some(rsa) = channel.wanted.map(|wanted| wanted.rsa).or_else(proven)
             && let Some(keys) = self.by_identity.get_mut(&rsa)
@@ -181,7 +198,7 @@ impl Channels {
         if channel.outbox.is_empty() {
             cx.sockets.schedule(channel.conn);
         }
-        cx.budget.queue(CELL_LEN);
+        cx.budget.queue(QUEUED_LEN);
         let limit = cx.params.max_queued_cells as usize;
         channel
             .outbox

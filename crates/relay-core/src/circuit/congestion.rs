@@ -46,6 +46,15 @@ impl Congestion {
         self.vegas.is_some()
     }
 
+    pub(super) fn round_trip(&self) -> Option<Duration> {
+        self.vegas.as_ref()?.round_trip()
+    }
+
+    /// Whether a SENDME is due, which means that cells may still be on their way.
+    pub(super) fn awaits_sendme(&self) -> bool {
+        !self.due.is_empty()
+    }
+
     pub(super) fn allowance(&self) -> u32 {
         let window = self
             .vegas
@@ -77,9 +86,13 @@ impl Congestion {
     pub(super) fn sendme_received(
         &mut self,
         now: Now,
+        params: &Arc<Params>,
         tag: Option<SendmeTag>,
         is_blocked: bool,
     ) -> Verdict {
+        if !Arc::ptr_eq(&self.params, params) {
+            self.params = params.clone();
+        }
         let (expected, sent) = self.due.pop_front().ok_or(DestroyReason::PROTOCOL)?;
         let may_be_bare = self.params.sendme_min_version == 0 && self.vegas.is_none();
         if !tag.map_or(may_be_bare, |tag| tag == expected) {

@@ -11,6 +11,7 @@ use crate::channel::Channels;
 use crate::context::Context;
 use crate::exit::is_private;
 use crate::link::WantedId;
+use crate::onion::Role;
 
 impl Circuit {
     pub(crate) fn extend(
@@ -20,7 +21,7 @@ impl Circuit {
         key: CircuitKey,
         message: Message<'_>,
     ) -> Verdict {
-        if !message.is_early || self.next().is_some() {
+        if !message.is_early || self.next().is_some() || self.role != Role::Plain {
             return Err(DestroyReason::PROTOCOL);
         }
         let request: Extend2 = message.decode()?;

@@ -9,11 +9,30 @@ use tor_cell::relaycell::{RelayCmd, StreamId};
 
 use super::Verdict;
 
-const HEADER: usize = 11;
-/// The most that one message can carry.
-pub(crate) const DATA_LEN: usize = CELL_DATA_LEN - HEADER;
+/// The most that any message can carry.
+pub(crate) const DATA_LEN: usize = Format::V0.capacity(true);
 /// Padding starts with this many zeros, kept for extensions.
 const ZEROS: usize = 4;
+
+/// Where a message's fields lie in its cell. Each cipher has its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Format {
+    V0,
+    /// A 16-byte tag comes first, and only some commands have a stream id (proposal 359).
+    V1,
+}
+
+impl Format {
+    /// The longest body.
+    pub(crate) const fn capacity(self, has_stream: bool) -> usize {
+        CELL_DATA_LEN
+            - match self {
+                Self::V0 => 11,
+                Self::V1 if has_stream => 21,
+                Self::V1 => 19,
+            }
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Message<'a> {
@@ -26,13 +45,27 @@ pub(crate) struct Message<'a> {
 
 impl<'a> Message<'a> {
     #[inline]
-    pub(crate) fn parse(cell: &'a RawCellBody, is_early: bool) -> Verdict<Self> {
-        let [command, _, _, s0, s1, _, _, _, _, l0, l1, rest @ ..] = cell;
-        let len = usize::from(u16::from_be_bytes([*l0, *l1]));
+    pub(crate) fn parse(format: Format, cell: &'a RawCellBody, is_early: bool) -> Verdict<Self> {
+        let number = |at: usize| u16::from_be_bytes([cell[at], cell[at + 1]]);
+        let (command, stream, len) = match format {
+            Format::V0 => (cell[0].into(), StreamId::new(number(3)), number(9)),
+            Format::V1 => {
+                let command = RelayCmd::from(cell[16]);
+                let stream = match command.accepts_streamid_val(None) {
+                    // With an unknown command, there is no telling where the body starts.
+                    true if !command.is_recognized() => return Err(DestroyReason::PROTOCOL),
+                    true => None,
+                    false => Some(StreamId::new(number(19)).ok_or(DestroyReason::PROTOCOL)?),
+                };
+                (command, stream, number(17))
+            }
+        };
+        let room = &cell[CELL_DATA_LEN - format.capacity(stream.is_some())..];
+        let body = room.get(..len.into()).ok_or(DestroyReason::PROTOCOL)?;
         Ok(Self {
-            command: (*command).into(),
-            stream: StreamId::new(u16::from_be_bytes([*s0, *s1])),
-            body: rest.get(..len).ok_or(DestroyReason::PROTOCOL)?,
+            command,
+            stream,
+            body,
             is_early,
         })
     }
@@ -46,18 +79,25 @@ impl<'a> Message<'a> {
 /// Writes a message into a zeroed cell. `fill` writes the body and gives its length.
 #[inline]
 pub(crate) fn write(
+    format: Format,
     cell: &mut RawCellBody,
     command: RelayCmd,
     stream: Option<StreamId>,
     rng: &mut impl Rng,
     fill: impl FnOnce(&mut [u8]) -> usize,
 ) {
-    let [kind, _, _, s0, s1, _, _, _, _, l0, l1, rest @ ..] = cell;
-    let len = fill(rest);
-    *kind = command.into();
-    [*s0, *s1] = StreamId::get_or_zero(stream).to_be_bytes();
-    [*l0, *l1] = (len as u16).to_be_bytes();
-    if let Some(padding) = rest.get_mut(len + ZEROS..) {
+    let (header, room) = cell.split_at_mut(CELL_DATA_LEN - format.capacity(stream.is_some()));
+    let len = fill(room);
+    let (command_at, stream_at, len_at) = match format {
+        Format::V0 => (0, 3, 9),
+        Format::V1 => (16, 19, 17),
+    };
+    header[command_at] = command.into();
+    header[len_at..][..2].copy_from_slice(&(len as u16).to_be_bytes());
+    if stream.is_some() {
+        header[stream_at..][..2].copy_from_slice(&StreamId::get_or_zero(stream).to_be_bytes());
+    }
+    if let Some(padding) = room.get_mut(len + ZEROS..) {
         rng.fill_bytes(padding);
     }
 }
@@ -69,35 +109,39 @@ mod tests {
 
     use super::*;
 
+    const FORMATS: [(Format, RelayCellFormat); 2] = [
+        (Format::V0, RelayCellFormat::V0),
+        (Format::V1, RelayCellFormat::V1),
+    ];
+
     #[test]
     fn tor_cell_reads_what_we_write() {
         let mut rng = fastrand::Rng::with_seed(4);
-        for len in 1..=DATA_LEN {
-            let (mut cell, mut data) = ([0; CELL_DATA_LEN], vec![0; len]);
-            let stream = StreamId::new(rng.u16(1..));
-            rng.fill(&mut data);
-            write(
-                &mut cell,
-                RelayCmd::DATA,
-                stream,
-                &mut rand::rng(),
-                |room| {
-                    room[..len].copy_from_slice(&data);
-                    len
-                },
-            );
-            let read =
-                AnyRelayMsgOuter::decode_singleton(RelayCellFormat::V0, cell.into()).unwrap();
-            assert_eq!(read.stream_id(), stream);
-            assert!(matches!(read.msg(), AnyRelayMsg::Data(read) if read.as_ref() == data));
-            assert!(
-                cell[HEADER + len..]
-                    .iter()
-                    .take(ZEROS)
-                    .all(|&byte| byte == 0)
-            );
-            if len + ZEROS + 16 <= DATA_LEN {
-                assert_ne!(cell[CELL_DATA_LEN - 16..], [0; 16]);
+        for (format, theirs) in FORMATS {
+            let capacity = format.capacity(true);
+            for len in 1..=capacity {
+                let (mut cell, mut data) = ([0; CELL_DATA_LEN], vec![0; len]);
+                let stream = StreamId::new(rng.u16(1..));
+                rng.fill(&mut data);
+                write(
+                    format,
+                    &mut cell,
+                    RelayCmd::DATA,
+                    stream,
+                    &mut rand::rng(),
+                    |room| {
+                        room[..len].copy_from_slice(&data);
+                        len
+                    },
+                );
+                let read = AnyRelayMsgOuter::decode_singleton(theirs, cell.into()).unwrap();
+                assert_eq!(read.stream_id(), stream);
+                assert!(matches!(read.msg(), AnyRelayMsg::Data(read) if read.as_ref() == data));
+                let padding = &cell[CELL_DATA_LEN - capacity + len..];
+                assert!(padding.iter().take(ZEROS).all(|&byte| byte == 0));
+                if len + ZEROS + 16 <= capacity {
+                    assert_ne!(cell[CELL_DATA_LEN - 16..], [0; 16]);
+                }
             }
         }
     }
@@ -105,13 +149,14 @@ mod tests {
     #[test]
     fn we_read_any_cell_as_tor_cell_does() {
         let mut rng = fastrand::Rng::with_seed(5);
-        for _ in 0..5000 {
+        for (format, theirs) in FORMATS.repeat(5000) {
             let mut cell = [0; CELL_DATA_LEN];
             rng.fill(&mut cell);
             (cell[0], cell[9]) = (RelayCmd::DATA.into(), rng.u8(..3));
-            let theirs = UnparsedRelayMsg::from_singleton_body(RelayCellFormat::V0, cell.into());
-            let theirs = theirs.unwrap().decode::<Data>().ok();
-            let ours = Message::parse(&cell, false)
+            (cell[16], cell[17]) = (cell[0], cell[9]);
+            let theirs = UnparsedRelayMsg::from_singleton_body(theirs, cell.into());
+            let theirs = theirs.ok().and_then(|theirs| theirs.decode::<Data>().ok());
+            let ours = Message::parse(format, &cell, false)
                 .ok()
                 .filter(|ours| !ours.body.is_empty());
             assert_eq!(
@@ -120,6 +165,21 @@ mod tests {
                     .as_ref()
                     .map(|theirs| (theirs.stream_id(), theirs.msg().as_ref())),
             );
+        }
+    }
+
+    #[test]
+    fn in_v1_only_stream_commands_have_an_id_and_unknown_ones_are_refused() {
+        for (command, expected) in [
+            (RelayCmd::SENDME, Some(false)),
+            (RelayCmd::PADDING_NEGOTIATE, Some(false)),
+            (RelayCmd::XON, Some(true)),
+            (200.into(), None),
+        ] {
+            let mut cell = [0; CELL_DATA_LEN];
+            (cell[16], cell[20]) = (command.into(), 1);
+            let message = Message::parse(Format::V1, &cell, false).ok();
+            assert_eq!(message.map(|message| message.stream.is_some()), expected);
         }
     }
 }

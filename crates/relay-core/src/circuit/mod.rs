@@ -5,35 +5,41 @@ mod congestion;
 mod create;
 mod extend;
 mod message;
+mod padding;
 mod vegas;
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use rand::RngExt;
+use slotmap::SlotMap;
 use tor_cell::chancell::msg::{Created2, DestroyReason};
 use tor_cell::chancell::{ChanCmd, ChanMsg, RawCellBody};
 use tor_cell::relaycell::msg::{Sendme, SendmeTag};
 use tor_cell::relaycell::{RelayCmd, RelayMsg, StreamId};
+use tor_llcrypto::pk::rsa::RsaIdentity;
 
-use cipher::Cipher;
 #[cfg(any(test, feature = "testing"))]
 pub(crate) use cipher::Layer;
+pub(crate) use cipher::{Binding, Cipher};
 use congestion::Congestion;
 pub(crate) use create::{Created, Onionskin, answer_fast};
 #[cfg(any(test, feature = "testing"))]
 pub(crate) use message::write as write_message;
-pub(crate) use message::{DATA_LEN, Message};
+pub(crate) use message::{DATA_LEN, Format, Message};
+use padding::Padding;
 pub(crate) use vegas::moving_average;
 
 use crate::channel::{Channels, Port, Side};
 use crate::context::Context;
 use crate::exit::EdgeKey;
 use crate::link::{Cell, encode_fixed};
+use crate::onion::Role;
 
 /// How many RELAY_EARLY cells a circuit may carry, which bounds its length (tor-spec §5.6).
 const MAX_RELAY_EARLY: u8 = 8;
 /// A DATA cell leaves this much to random padding now and then, so that a SENDME cannot be
-/// forged by a client that knows the data (proposal 289).
+/// forged by a client that knows the data (proposal 289). CGO's tags cannot be foreseen anyway.
 const RANDOM_GAP: usize = 4 + 16;
 
 /// What a peer's cell leads to. An error closes the circuit, and is the reason given.
@@ -41,6 +47,24 @@ pub(crate) type Verdict<T = ()> = Result<T, DestroyReason>;
 
 slotmap::new_key_type! {
     pub(crate) struct CircuitKey;
+}
+
+pub(crate) type Circuits = SlotMap<CircuitKey, Circuit>;
+
+/// Who the previous hop is.
+#[derive(Clone, Copy)]
+pub(crate) enum Source {
+    /// Or a bridge, which passes for one.
+    Client(IpAddr),
+    Relay(RsaIdentity),
+}
+
+/// What is left to do with a cell that a circuit has received.
+pub(crate) enum Received<'a> {
+    Nothing,
+    Message(Message<'a>),
+    /// It crosses a rendezvous to this circuit.
+    Crossing(CircuitKey, &'a mut RawCellBody),
 }
 
 pub(crate) struct Circuit {
@@ -51,8 +75,10 @@ pub(crate) struct Circuit {
     early_cells: u8,
     /// Its streams, once it has had any.
     pub(crate) edge: Option<EdgeKey>,
-    /// Whether the previous hop is a client, not a relay.
-    pub(crate) is_first_hop: bool,
+    pub(crate) source: Source,
+    pub(crate) role: Role,
+    pub(crate) has_introduced: bool,
+    padding: Option<Padding>,
     /// When the last cell meant for this hop came.
     pub(crate) last_addressed: Duration,
 }
@@ -67,20 +93,24 @@ enum Next {
 
 struct Hop {
     cipher: Cipher,
+    binding: Binding,
     congestion: Congestion,
     /// DATA cells that may still be full before one has to carry randomness.
     full_cells_left: u32,
 }
 
 impl Circuit {
-    pub(crate) fn new(cx: &Context, previous: Port, is_first_hop: bool) -> Self {
+    pub(crate) fn new(cx: &Context, previous: Port, source: Source) -> Self {
         Self {
             previous,
             next: Next::None,
             hop: None,
             early_cells: 0,
             edge: None,
-            is_first_hop,
+            source,
+            role: Role::Plain,
+            has_introduced: false,
+            padding: None,
             last_addressed: cx.now.monotonic(),
         }
     }
@@ -101,6 +131,7 @@ impl Circuit {
     ) -> Verdict {
         self.hop = Some(Box::new(Hop {
             cipher: created.cipher,
+            binding: created.binding,
             congestion: Congestion::new(&cx.params, created.sendme_increment),
             full_cells_left: 0,
         }));
@@ -114,8 +145,31 @@ impl Circuit {
             .is_some_and(|hop| hop.congestion.is_vegas())
     }
 
-    /// Handles a cell other than DESTROY. Gives back a message that is meant for this hop and
-    /// is not about the circuit's own flow control.
+    pub(crate) fn is_first_hop(&self) -> bool {
+        matches!(self.source, Source::Client(_))
+    }
+
+    /// Whether it ends here and has been given no task.
+    pub(crate) fn is_unused(&self) -> bool {
+        self.role == Role::Plain && self.next().is_none() && self.edge.is_none()
+    }
+
+    pub(crate) fn binding(&self) -> Option<Binding> {
+        self.hop.as_ref().map(|hop| hop.binding)
+    }
+
+    /// To the client and back, once congestion control has measured it.
+    pub(crate) fn round_trip(&self) -> Option<Duration> {
+        self.hop.as_ref()?.congestion.round_trip()
+    }
+
+    pub(crate) fn has_cells_in_flight(&self) -> bool {
+        self.hop
+            .as_ref()
+            .is_some_and(|hop| hop.congestion.awaits_sendme())
+    }
+
+    /// Handles a cell other than DESTROY.
     #[inline]
     pub(crate) fn receive<'a>(
         &mut self,
@@ -123,20 +177,22 @@ impl Circuit {
         channels: &mut Channels,
         from: Side,
         cell: Cell<'a>,
-    ) -> Verdict<Option<Message<'a>>> {
+    ) -> Verdict<Received<'a>> {
         let Some(hop) = &mut self.hop else {
             return Err(DestroyReason::PROTOCOL);
         };
         match (from, cell.command, self.next) {
             (Side::Next, ChanCmd::RELAY, Next::Open(_)) => {
-                hop.cipher.encrypt(cell.body);
-                *channels.push(cx, self.previous, ChanCmd::RELAY)? = *cell.body;
-                return Ok(None);
+                return self
+                    .pass_back(cx, channels, cell.body)
+                    .map(|()| Received::Nothing);
             }
             (Side::Next, ChanCmd::CREATED2, Next::Extending(port)) => {
                 self.next = Next::Open(port);
                 let created: Created2 = decode_cell(cell.body)?;
-                return self.extended(cx, channels, created).map(|()| None);
+                return self
+                    .extended(cx, channels, created)
+                    .map(|()| Received::Nothing);
             }
             (Side::Previous, ChanCmd::RELAY, _) => {}
             (Side::Previous, ChanCmd::RELAY_EARLY, _) if self.early_cells < MAX_RELAY_EARLY => {
@@ -145,18 +201,26 @@ impl Circuit {
             // This includes RELAY_EARLY towards the client, by which circuits have been tagged.
             _ => return Err(DestroyReason::PROTOCOL),
         }
-        let Some(tag) = hop.cipher.decrypt(cell.body) else {
+        let Some(tag) = hop.cipher.decrypt(cell.command, cell.body) else {
+            if let Role::Joined(other) = self.role {
+                return Ok(Received::Crossing(other, cell.body));
+            }
             let next = self.next().ok_or(DestroyReason::PROTOCOL)?;
             *channels.push(cx, next, cell.command)? = *cell.body;
-            return Ok(None);
+            return Ok(Received::Nothing);
         };
         self.last_addressed = cx.now.monotonic();
-        let message = Message::parse(cell.body, cell.command == ChanCmd::RELAY_EARLY)?;
+        let message = Message::parse(
+            hop.cipher.format(),
+            cell.body,
+            cell.command == ChanCmd::RELAY_EARLY,
+        )?;
         match (message.command, message.stream) {
             (RelayCmd::SENDME, None) => {
                 let tag = message.decode::<Sendme>()?.into_sendme_tag();
                 let is_blocked = channels.room(cx, self.previous) == 0;
-                hop.congestion.sendme_received(cx.now, tag, is_blocked)?;
+                hop.congestion
+                    .sendme_received(cx.now, &cx.params, tag, is_blocked)?;
             }
             // A cell counts even if its stream has gone.
             (RelayCmd::DATA, _) if hop.congestion.data_received() => {
@@ -164,7 +228,24 @@ impl Circuit {
             }
             _ => {}
         }
-        Ok(Some(message))
+        Ok(Received::Message(message))
+    }
+
+    /// Adds our layer to a cell from further on, and sends it towards the client.
+    #[inline]
+    pub(crate) fn pass_back(
+        &mut self,
+        cx: &mut Context,
+        channels: &mut Channels,
+        body: &mut RawCellBody,
+    ) -> Verdict {
+        self.hop
+            .as_mut()
+            .ok_or(DestroyReason::INTERNAL)?
+            .cipher
+            .encrypt(body);
+        *channels.push(cx, self.previous, ChanCmd::RELAY)? = *body;
+        Ok(())
     }
 
     /// Sends the client a message other than DATA.
@@ -176,11 +257,26 @@ impl Circuit {
         message: impl RelayMsg,
     ) -> Verdict {
         let (command, mut bytes) = (message.cmd(), Vec::new());
-        if message.encode_onto(&mut bytes).is_err() || bytes.len() > DATA_LEN {
+        message
+            .encode_onto(&mut bytes)
+            .map_err(|_| DestroyReason::PROTOCOL)?;
+        self.send_raw(cx, channels, command, stream, &bytes)
+    }
+
+    pub(crate) fn send_raw(
+        &mut self,
+        cx: &mut Context,
+        channels: &mut Channels,
+        command: RelayCmd,
+        stream: Option<StreamId>,
+        bytes: &[u8],
+    ) -> Verdict {
+        let hop = self.hop.as_ref().ok_or(DestroyReason::INTERNAL)?;
+        if bytes.len() > hop.cipher.format().capacity(stream.is_some()) {
             return Err(DestroyReason::PROTOCOL);
         }
         let fill = |room: &mut [u8]| {
-            room[..bytes.len()].copy_from_slice(&bytes);
+            room[..bytes.len()].copy_from_slice(bytes);
             bytes.len()
         };
         self.originate(cx, channels, command, stream, fill)
@@ -211,7 +307,7 @@ impl Circuit {
         let needs_gap = self
             .hop
             .as_ref()
-            .is_some_and(|hop| hop.full_cells_left == 0);
+            .is_some_and(|hop| hop.full_cells_left == 0 && hop.cipher.format() == Format::V0);
         let mut has_gap = false;
         let tag = self.originate(cx, channels, RelayCmd::DATA, Some(stream), |room| {
             let usable = room.len() - if needs_gap { RANDOM_GAP } else { 0 };
@@ -223,7 +319,7 @@ impl Circuit {
         hop.congestion.data_sent(cx.now, tag);
         hop.full_cells_left = match has_gap {
             true => cx.rng.random_range(50..100),
-            false => hop.full_cells_left - 1,
+            false => hop.full_cells_left.saturating_sub(1),
         };
         Ok(())
     }
@@ -239,7 +335,14 @@ impl Circuit {
     ) -> Verdict<SendmeTag> {
         let hop = self.hop.as_mut().ok_or(DestroyReason::INTERNAL)?;
         let body = channels.push(cx, self.previous, ChanCmd::RELAY)?;
-        message::write(body, command, stream, &mut cx.rng, fill);
+        message::write(
+            hop.cipher.format(),
+            body,
+            command,
+            stream,
+            &mut cx.rng,
+            fill,
+        );
         Ok(hop.cipher.originate(body))
     }
 }
@@ -260,3 +363,5 @@ pub(crate) fn decode_cell<M: tor_cell::chancell::msg::Body>(body: &RawCellBody) 
     M::decode_from_reader(&mut tor_bytes::Reader::from_slice(body))
         .map_err(|_| DestroyReason::PROTOCOL)
 }
+
+const _: () = assert!(size_of::<Circuit>() + size_of::<Hop>() <= crate::limits::memory::CIRCUIT);

@@ -50,6 +50,10 @@ impl Vegas {
         self.window as u32
     }
 
+    pub(super) fn round_trip(&self) -> Option<Duration> {
+        (self.average_rtt > 0).then(|| Duration::from_micros(self.average_rtt))
+    }
+
     pub(super) fn update(&mut self, params: &Params, ack: Acknowledgement) {
         self.sendmes_until_update = self.sendmes_until_update.saturating_sub(1);
         self.sendmes_until_full_check = self.sendmes_until_full_check.saturating_sub(1);

@@ -1,5 +1,7 @@
 //! Our router descriptor and extra-info document (dir-spec §2.1).
 
+use std::collections::BTreeSet;
+
 use base64ct::{Base64Unpadded, Encoding};
 use bytes::Bytes;
 use digest::Digest;
@@ -10,22 +12,115 @@ use tor_netdoc::encode::NetdocEncoder;
 
 use super::{DocumentId, document_id};
 use crate::keys::ed25519_certificate;
-use crate::{Config, KeyError, Keys, Usage};
+use crate::limits::{History, Wakefulness};
+use crate::params::Params;
+use crate::{Config, KeyError, Keys, Report};
 
-/// Only what is implemented. `Link=5` is link padding, and `Relay=4` is ntor-v3.
-const PROTOCOLS: &str =
-    "Cons=1-2 Desc=1-2 DirCache=1 FlowCtrl=1-2 Link=4-5 LinkAuth=3 Microdesc=1-2 Relay=2,4";
+/// Only what is implemented. `docs/protocols.md` says what each entry means, and names its test.
+const PROTOCOLS: &str = "Conflux=1 Cons=1-2 Desc=1-4 DirCache=2 FlowCtrl=1-2 HSDir=2 HSIntro=4-5 \
+    HSRend=1-2 Link=4-5 LinkAuth=3 Microdesc=1-3 Padding=2 Relay=2-6";
 /// Authorities judge any platform that starts with "Tor " by C tor's version numbers.
 const PLATFORM: &str = concat!("Sealion ", env!("CARGO_PKG_VERSION"));
 /// What C tor publishes as its rate and burst when it has no limit.
 const UNLIMITED: u64 = 1 << 30;
-const CROSS_CERTIFICATE_LIFE: u64 = 35 * 86_400;
+const CERTIFICATE_LIFE: u64 = 35 * 86_400;
 
-/// What changes from one descriptor to the next, besides keys.
+/// What a descriptor says that calls for a new one as soon as it changes.
+#[derive(PartialEq, Eq)]
+pub(super) struct Profile {
+    router: String,
+    /// Keywords and their arguments.
+    items: Vec<(&'static str, String)>,
+    /// The rate and the burst.
+    limits: [u64; 2],
+    /// The signing key and the ntor key.
+    keys: [[u8; 32]; 2],
+    family_ids: Vec<String>,
+    has_tap_key: bool,
+    pub(super) is_hibernating: bool,
+    /// Whether it goes to the authorities.
+    pub(super) is_public: bool,
+}
+
+/// All that goes into a descriptor, besides keys.
 pub(super) struct Status {
+    pub(super) profile: Profile,
     pub(super) published: u64,
     pub(super) uptime: u64,
-    pub(super) usage: Usage,
+    pub(super) history: History,
+}
+
+impl Profile {
+    pub(super) fn new(config: &Config, keys: &Keys, report: &Report, params: &Params) -> Self {
+        let [ipv4_works, ipv6_works] = report
+            .is_reachable
+            .map(|is_proven| is_proven || config.assume_reachable);
+        let is_hibernating = report.wakefulness != Wakefulness::Awake;
+        let ipv6 = config
+            .ipv6_address
+            .filter(|address| ipv6_works && !address.ip().is_unspecified());
+        let contact = config
+            .contact
+            .as_deref()
+            .map(str::trim)
+            .filter(|text| !text.is_empty());
+        let overload = report.overload.and_then(|hour| timestamp(hour).ok());
+        let optional = [
+            ("or-address", ipv6.map(|address| address.to_string())),
+            ("family", family(config, keys)),
+            ("hibernating", is_hibernating.then(|| "1".into())),
+            ("hidden-service-dir", (!config.is_bridge).then(String::new)),
+            ("contact", contact.map(str::to_owned)),
+            (
+                "bridge-distribution-request",
+                config.is_bridge.then(|| "none".into()),
+            ),
+            ("overload-general", overload.map(|hour| format!("1 {hour}"))),
+        ];
+        let items = optional
+            .into_iter()
+            .filter_map(|(keyword, value)| Some((keyword, value?)));
+        let limits = || config.bandwidth.iter().chain(&config.relay_bandwidth);
+        let rates = limits()
+            .map(|limit| limit.rate)
+            .chain(config.max_advertised_bandwidth);
+        let bursts = limits().map(|limit| limit.burst);
+        Self {
+            router: format!(
+                "{} {} {} 0 0",
+                config.nickname,
+                config.address.ip(),
+                config.address.port()
+            ),
+            items: items.chain(config.exit_policy.descriptor_items()).collect(),
+            limits: [
+                rates.fold(UNLIMITED, u64::min),
+                bursts.fold(UNLIMITED, u64::min),
+            ],
+            keys: [
+                keys.signing().verifying_key().to_bytes(),
+                keys.onion().ntor_public.to_bytes(),
+            ],
+            family_ids: config.family_keys.iter().map(|key| key.id()).collect(),
+            has_tap_key: params.publish_tap_key == 1,
+            is_hibernating,
+            is_public: config.publishes && ipv4_works,
+        }
+    }
+}
+
+/// Sorted, and with this relay in it, so that all members' lines are the same and compress well.
+fn family(config: &Config, keys: &Keys) -> Option<String> {
+    let canonical = |name: &String| {
+        if name.starts_with('$') {
+            name.to_ascii_uppercase()
+        } else {
+            name.to_ascii_lowercase()
+        }
+    };
+    let own = format!("${}", keys.identity().fingerprint());
+    let members: BTreeSet<_> = config.family.iter().map(canonical).chain([own]).collect();
+    (members.len() > 1).then(|| Vec::from_iter(members).join(" "))
 }
 
 pub(super) struct Signed {
@@ -53,6 +148,16 @@ fn extra_info(config: &Config, keys: &Keys, status: &Status) -> Result<Document,
     let first = format!("{} {}", config.nickname, keys.identity().fingerprint());
     let mut out = Writer::new("extra-info", &first, keys);
     out.item("published", &timestamp(status.published)?);
+    for (keyword, side) in [("write-history", 1), ("read-history", 0)] {
+        let (end, totals) = status.history.totals(side);
+        let totals: Vec<_> = totals.iter().map(u64::to_string).collect();
+        if !totals.is_empty() {
+            out.item(
+                keyword,
+                &format!("{} (86400 s) {}", timestamp(end)?, totals.join(",")),
+            );
+        }
+    }
     out.sign(keys)
 }
 
@@ -62,14 +167,8 @@ fn descriptor(
     status: &Status,
     extra_info: &Document,
 ) -> Result<Document, KeyError> {
-    let (identity, address) = (keys.identity(), config.address);
-    let first = format!(
-        "{} {} {} 0 0",
-        config.nickname,
-        address.ip(),
-        address.port()
-    );
-    let mut out = Writer::new("router", &first, keys);
+    let (identity, profile) = (keys.identity(), &status.profile);
+    let mut out = Writer::new("router", &profile.router, keys);
     out.item("master-key-ed25519", &identity.ed25519_fingerprint());
     out.item("platform", PLATFORM);
     out.item("proto", PROTOCOLS);
@@ -78,8 +177,13 @@ fn descriptor(
     let groups: Vec<_> = id.rsa.as_bytes().chunks(2).map(hex::encode_upper).collect();
     out.item("fingerprint", &groups.join(" "));
     out.item("uptime", &status.uptime.to_string());
-    let observed = status.usage.observed.min(UNLIMITED);
-    out.item("bandwidth", &format!("{UNLIMITED} {UNLIMITED} {observed}"));
+    let observed = if profile.is_hibernating {
+        0
+    } else {
+        status.history.observed().min(UNLIMITED)
+    };
+    let [rate, burst] = profile.limits;
+    out.item("bandwidth", &format!("{rate} {burst} {observed}"));
     // Unlike the first, the second digest covers the signature too.
     let sha256 = Base64Unpadded::encode_string(&Sha256::digest(&extra_info.text));
     out.item(
@@ -92,23 +196,28 @@ fn descriptor(
         "RSA PUBLIC KEY",
         &identity.rsa().to_public_key().to_der(),
     );
-    onion_keys(&mut out, keys, status.published)?;
-    if let Some(contact) = config
-        .contact
-        .as_deref()
-        .filter(|text| !text.trim().is_empty())
-    {
-        out.item("contact", contact.trim());
+    if profile.has_tap_key {
+        tap_key(&mut out, keys)?;
     }
-    for (keyword, rule) in config.exit_policy.descriptor_items() {
-        out.item(keyword, &rule);
+    let expires = status.published + CERTIFICATE_LIFE;
+    ntor_key(&mut out, keys, expires)?;
+    for key in &config.family_keys {
+        out.object(
+            "family-cert",
+            None,
+            "FAMILY CERT",
+            &key.certify(id.ed25519, expires)?,
+        );
     }
-    out.0.item("tunnelled-dir-server");
+    for (keyword, arguments) in &profile.items {
+        out.item(keyword, arguments);
+    }
+    out.item("tunnelled-dir-server", "");
     out.sign(keys)
 }
 
-/// Each onion key, with its own signature on the identity that claims it.
-fn onion_keys(out: &mut Writer, keys: &Keys, published: u64) -> Result<(), KeyError> {
+/// Like the ntor key, it comes with its own signature on the identity that claims it.
+fn tap_key(out: &mut Writer, keys: &Keys) -> Result<(), KeyError> {
     let (onion, id) = (keys.onion(), &keys.credentials().id);
     out.object(
         "onion-key",
@@ -125,14 +234,18 @@ fn onion_keys(out: &mut Writer, keys: &Keys, published: u64) -> Result<(), KeyEr
         "CROSSCERT",
         &claim.map_err(KeyError::crypto)?,
     );
+    Ok(())
+}
 
+fn ntor_key(out: &mut Writer, keys: &Keys, expires: u64) -> Result<(), KeyError> {
+    let (onion, id) = (keys.onion(), &keys.credentials().id);
     let (signer, sign_bit) =
         convert_curve25519_to_ed25519_private(&onion.ntor).ok_or(KeyError::Damaged)?;
     let (kind, subject) = (
         CertType::NTOR_CC_IDENTITY,
         CertifiedKey::Ed25519(id.ed25519),
     );
-    let claim = ed25519_certificate(kind, subject, &signer, published + CROSS_CERTIFICATE_LIFE)?;
+    let claim = ed25519_certificate(kind, subject, &signer, expires)?;
     out.object(
         "ntor-onion-key-crosscert",
         Some(sign_bit),
@@ -146,7 +259,7 @@ fn onion_keys(out: &mut Writer, keys: &Keys, published: u64) -> Result<(), KeyEr
     Ok(())
 }
 
-fn timestamp(unix: u64) -> Result<String, KeyError> {
+pub(crate) fn timestamp(unix: u64) -> Result<String, KeyError> {
     let time = time::UtcDateTime::from_unix_timestamp(unix as i64).map_err(KeyError::crypto)?;
     let (hour, minute, second) = time.as_hms();
     Ok(format!("{} {hour:02}:{minute:02}:{second:02}", time.date()))
@@ -169,7 +282,10 @@ impl Writer {
     }
 
     fn item(&mut self, keyword: &'static str, arguments: &str) {
-        self.0.item(keyword).args_raw_string(&arguments);
+        let mut item = self.0.item(keyword);
+        if !arguments.is_empty() {
+            item.args_raw_string(&arguments);
+        }
     }
 
     fn object(&mut self, keyword: &'static str, argument: Option<u8>, label: &str, bytes: &[u8]) {

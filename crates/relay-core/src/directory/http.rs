@@ -1,21 +1,59 @@
-//! The little HTTP/1.0 that a directory client needs (dir-spec §6).
+//! The little HTTP/1.0 that the directory needs (dir-spec §6).
 
 use std::time::{Duration, UNIX_EPOCH};
 
 use miniz_oxide::inflate::decompress_to_vec_zlib_with_limit;
 
 /// The longest body that is accepted once inflated: several times today's consensus.
-const MAX_BODY: usize = 15 << 20;
+pub(super) const MAX_BODY: usize = 15 << 20;
+/// The longest head of a request, as in C tor.
+const MAX_HEAD: usize = 50_000;
+
+/// Collects a request as it arrives.
+#[derive(Default)]
+pub(super) struct Gatherer {
+    pub(super) bytes: Vec<u8>,
+    /// The whole length, once the head has come.
+    expected: Option<usize>,
+}
+
+impl Gatherer {
+    /// Says whether the request is now complete, or is one that will be refused for its length.
+    pub(super) fn add(&mut self, more: &[u8], longest_body: usize) -> bool {
+        let from = self.bytes.len().saturating_sub(3);
+        self.bytes.extend_from_slice(more);
+        if self.expected.is_none()
+            && self.bytes[from..]
+                .windows(4)
+                .any(|four| four == b"\r\n\r\n")
+        {
+            let mut headers = [httparse::EMPTY_HEADER; 32];
+            let mut request = httparse::Request::new(&mut headers);
+            self.expected = Some(match request.parse(&self.bytes) {
+                Ok(httparse::Status::Complete(head)) => {
+                    head + content_length(request.headers)
+                        .filter(|&len| len <= longest_body)
+                        .unwrap_or(0)
+                }
+                _ => 0,
+            });
+        }
+        self.bytes.len() >= self.expected.unwrap_or(MAX_HEAD + 1)
+    }
+}
+
+pub(super) fn content_length(headers: &[httparse::Header<'_>]) -> Option<usize> {
+    header(headers, "Content-Length")?.parse().ok()
+}
 
 pub(super) fn date(unix: u64) -> String {
     httpdate::fmt_http_date(UNIX_EPOCH + Duration::from_secs(unix.min(u32::MAX.into())))
 }
 
-pub(super) fn get(path: &str, newer_than: Option<u64>) -> Vec<u8> {
-    // C tor sends a document that is exactly as old as the date given.
-    let condition = newer_than.map(|time| format!("If-Modified-Since: {}\r\n", date(time + 1)));
-    let condition = condition.unwrap_or_default();
-    format!("GET {path}.z HTTP/1.0\r\nAccept-Encoding: deflate, identity\r\n{condition}\r\n").into()
+/// `conditions` are whole header lines.
+pub(super) fn get(path: &str, conditions: &str) -> Vec<u8> {
+    format!("GET {path}.z HTTP/1.0\r\nAccept-Encoding: deflate, identity\r\n{conditions}\r\n")
+        .into()
 }
 
 pub(super) fn post(path: &str, body: &[&[u8]]) -> Vec<u8> {

@@ -16,47 +16,16 @@ use tor_netdoc::doc::microdesc::MicrodescReader;
 use tor_netdoc::doc::netstatus::{MdConsensus, PlainConsensus};
 use tor_netdoc::doc::routerdesc::RouterDesc;
 
-use super::{Consensus, Directory, DocumentId, Flavor, REASONABLY_LIVE, document_id};
+use super::archive::{self, Archive};
+use super::record::{Change, Item, Kind};
+use super::{
+    Authority, Consensus, Directory, DocumentId, Flavor, REASONABLY_LIVE, Roster, document_id,
+};
 use crate::Now;
 use crate::params::Params;
 
-/// The first byte of a cache record. The second is its [`Kind`], and the document follows.
-const RECORD_VERSION: u8 = 1;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
-    Certificate,
-    Consensus(Flavor),
-    Descriptor(Flavor),
-}
-
-impl Kind {
-    /// The position here is the kind's number in a record.
-    const ALL: [Self; 5] = [
-        Self::Certificate,
-        Self::Consensus(Flavor::Microdesc),
-        Self::Consensus(Flavor::Full),
-        Self::Descriptor(Flavor::Microdesc),
-        Self::Descriptor(Flavor::Full),
-    ];
-
-    fn prefix(self) -> [u8; 2] {
-        [
-            RECORD_VERSION,
-            Self::ALL.iter().take_while(|kind| **kind != self).count() as u8,
-        ]
-    }
-
-    pub(super) fn of_record(record: &[u8]) -> Option<(Self, &str)> {
-        let [RECORD_VERSION, kind, text @ ..] = record else {
-            return None;
-        };
-        Some((
-            *Self::ALL.get(usize::from(*kind))?,
-            str::from_utf8(text).ok()?,
-        ))
-    }
-}
+/// What it costs to know of a descriptor.
+const ENTRY_SIZE: usize = 200;
 
 /// Why a consensus was not taken.
 pub(super) enum Refusal {
@@ -68,27 +37,99 @@ pub(super) enum Refusal {
 
 pub(super) struct Library {
     pub(super) directory: Directory,
+    authorities: Vec<Authority>,
     trusted: Vec<RsaIdentity>,
     /// For each flavour, when each descriptor was last listed in a consensus.
     last_listed: [HashMap<DocumentId, u64>; 2],
-    /// Names of cache records, each with what to store, or `None` to remove it.
-    pub(super) changes: VecDeque<(Vec<u8>, Option<Vec<u8>>)>,
+    archives: [Archive; 2],
+    pub(super) changes: VecDeque<Change>,
 }
 
 impl Library {
-    pub(super) fn new(trusted: Vec<RsaIdentity>) -> Self {
+    pub(super) fn new(authorities: &[Authority]) -> Self {
+        let mut trusted: Vec<_> = authorities.iter().map(|one| one.voting_identity).collect();
+        trusted.sort();
+        trusted.dedup();
         Self {
             directory: Directory::default(),
+            authorities: authorities.into(),
             trusted,
             last_listed: Default::default(),
+            archives: Default::default(),
             changes: VecDeque::new(),
         }
     }
 
     fn record(&mut self, kind: Kind, id: &[u8], text: Option<&str>) {
-        let prefixed = |bytes: &[u8]| [&kind.prefix(), bytes].concat();
-        self.changes
-            .push_back((prefixed(id), text.map(|text| prefixed(text.as_bytes()))));
+        self.changes.push_back(text.map_or_else(
+            || kind.forget(id),
+            |text| kind.store(id, &[text.as_bytes()]),
+        ));
+    }
+
+    /// Takes back the cache, and keeps no more than `room` bytes of it in memory. Gives the
+    /// consensuses, which have to be verified again.
+    pub(super) fn restore(
+        &mut self,
+        now: Now,
+        records: impl IntoIterator<Item = Vec<u8>>,
+        mut room: usize,
+    ) -> [Option<String>; 2] {
+        let mut consensuses = [None, None];
+        for record in records {
+            let Some((kind, contents)) = Kind::of_record(&record) else {
+                continue;
+            };
+            let is_resident = matches!(
+                kind,
+                Kind::Certificate | Kind::Descriptor(Flavor::Microdesc)
+            );
+            let size = ENTRY_SIZE + if is_resident { contents.len() } else { 0 };
+            let Some(left) = room.checked_sub(size) else {
+                continue;
+            };
+            room = left;
+            match (kind, str::from_utf8(contents)) {
+                (Kind::Certificate, Ok(text)) => _ = self.add_certificates(text, |_| true),
+                (Kind::Consensus(flavor), Ok(text)) => {
+                    consensuses[flavor as usize] = Some(text.into())
+                }
+                // It was checked before it was stored.
+                (Kind::Descriptor(flavor), Ok(text)) => {
+                    let id = identify(flavor, text);
+                    self.last_listed[flavor as usize].insert(id, now.unix());
+                    self.shelve(flavor, id, text);
+                }
+                (Kind::Base(flavor), _) => {
+                    self.archives[flavor as usize].restore(flavor, contents, &mut self.changes)
+                }
+                (Kind::Diff, _) => self
+                    .changes
+                    .extend(contents.first_chunk::<32>().map(|id| kind.forget(id))),
+                _ => {}
+            }
+        }
+        consensuses
+    }
+
+    /// The name of the next older consensus to make a diff from.
+    pub(super) fn next_base(&mut self) -> Option<Vec<u8>> {
+        Flavor::ALL
+            .into_iter()
+            .find_map(|flavor| self.archives[flavor as usize].next_wanted(flavor))
+    }
+
+    /// Says whether the record gave a diff.
+    pub(super) fn add_base(&mut self, record: &[u8]) -> bool {
+        let Some((Kind::Base(flavor), contents)) = Kind::of_record(record) else {
+            return false;
+        };
+        archive::add_diff(
+            &mut self.directory.shelves[flavor as usize],
+            contents,
+            &mut self.changes,
+        )
+        .is_some()
     }
 
     /// Keeps the well-signed certificates of trusted authorities that are `wanted`, and says how
@@ -141,13 +182,10 @@ impl Library {
             .values()
             .map(|id| (*id, consensus.valid_until));
         self.last_listed[flavor as usize].extend(listed);
-        self.directory.shelves[flavor as usize].consensus = Some(consensus.clone());
-        let shelves = self
-            .directory
-            .shelves
-            .iter()
-            .filter_map(|shelf| shelf.consensus.as_ref());
-        if let Some(newest) = shelves.max_by_key(|consensus| consensus.valid_after) {
+        let shelf = &mut self.directory.shelves[flavor as usize];
+        self.archives[flavor as usize].add(flavor, &consensus, shelf, &mut self.changes);
+        shelf.consensus = Some(consensus.clone());
+        if let Some(newest) = self.directory.newest() {
             self.directory.params = newest.params.clone();
         }
         self.expire(flavor, consensus.valid_after);
@@ -179,6 +217,12 @@ impl Library {
                 Consensus {
                     text: Bytes::copy_from_slice(text.as_bytes()),
                     deflated: compress_to_vec_zlib(text.as_bytes(), 6).into(),
+                    digest: archive::signed_digest(text),
+                    roster: Roster::new(
+                        &self.authorities,
+                        (relays.clone())
+                            .map(|relay| (*relay.rsa_identity(), relay.addrs().collect())),
+                    ),
                     valid_after: unix(lifetime.valid_after()),
                     fresh_until: unix(lifetime.fresh_until()),
                     valid_until: unix(lifetime.valid_until()),
@@ -274,18 +318,16 @@ impl Library {
         added
     }
 
-    /// Takes back a descriptor that was checked before it was stored.
-    pub(super) fn restore_descriptor(&mut self, now: Now, flavor: Flavor, text: &str) {
-        let id = identify(flavor, text);
-        self.last_listed[flavor as usize]
-            .entry(id)
-            .or_insert(now.unix());
-        self.shelve(flavor, id, text);
-    }
-
     fn shelve(&mut self, flavor: Flavor, id: DocumentId, text: &str) {
         let descriptors = Arc::make_mut(&mut self.directory.shelves[flavor as usize].descriptors);
-        descriptors.insert(id, Bytes::copy_from_slice(text.as_bytes()));
+        // Clients use microdescriptors, and hardly anyone asks a cache for the full ones.
+        descriptors.insert(
+            id,
+            match flavor {
+                Flavor::Microdesc => Item::Here(Bytes::copy_from_slice(text.as_bytes())),
+                Flavor::Full => Item::Outside(Kind::Descriptor(flavor), id),
+            },
+        );
     }
 
     pub(super) fn missing_descriptors(&self, flavor: Flavor) -> impl Iterator<Item = &DocumentId> {
@@ -357,7 +399,7 @@ mod tests {
 
     #[test]
     fn a_listed_descriptor_is_kept_if_well_signed_and_until_nobody_needs_it() {
-        let mut library = Library::new(Vec::new());
+        let mut library = Library::new(&[]);
         assert_eq!(library.add_descriptors(Flavor::Full, DESCRIPTOR), 0);
         library.last_listed[1].insert(identify(Flavor::Full, DESCRIPTOR), 100);
         let forged = DESCRIPTOR.replace("B14oS0mR", "B14oS0mS");

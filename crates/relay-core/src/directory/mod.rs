@@ -1,12 +1,18 @@
 //! The directory (dir-spec): publishing our descriptor, and fetching and serving everyone's.
 
 mod agent;
+mod archive;
 mod authority;
 mod descriptor;
+mod desk;
 mod http;
 mod library;
 mod publisher;
+mod record;
+mod response;
 mod retry;
+mod roster;
+mod self_test;
 mod serve;
 #[cfg(test)]
 mod tests;
@@ -21,7 +27,14 @@ use tor_netdoc::doc::authcert::{AuthCert, AuthCertKeyIds};
 
 pub use agent::{DirectoryAction, DirectoryAgent, RequestId};
 pub use authority::Authority;
-pub(crate) use serve::{Request, Response};
+#[cfg(test)]
+pub(crate) use descriptor::timestamp;
+pub(crate) use desk::{Client, Desk, Errand, Ticket};
+use record::Item;
+pub(crate) use response::{Response, Task};
+pub(crate) use roster::Roster;
+pub use self_test::SelfTest;
+pub(crate) use serve::{Access, Request};
 
 use crate::params::Params;
 
@@ -56,7 +69,17 @@ pub struct Directory {
 #[derive(Clone, Default)]
 struct Shelf {
     consensus: Option<Arc<Consensus>>,
-    descriptors: Arc<HashMap<DocumentId, Bytes>>,
+    descriptors: Arc<HashMap<DocumentId, Item>>,
+    /// The ways to the consensus from older ones, by their [`Consensus::digest`].
+    diffs: Arc<HashMap<DocumentId, Prepared>>,
+}
+
+/// A document that is asked for by itself.
+#[derive(Clone)]
+struct Prepared {
+    text: Item,
+    /// Set if it is asked for often.
+    deflated: Option<Bytes>,
 }
 
 /// A microdescriptor's SHA-256 digest, or a router descriptor's SHA-1 followed by zeros.
@@ -70,17 +93,33 @@ fn document_id(digest: &[u8]) -> DocumentId {
 struct Consensus {
     text: Bytes,
     deflated: Bytes,
+    /// SHA3-256 of the signed part, by which a diff names it.
+    digest: DocumentId,
     valid_after: u64,
     fresh_until: u64,
     valid_until: u64,
     signers: Vec<AuthCertKeyIds>,
     relays: HashMap<RsaIdentity, DocumentId>,
+    roster: Roster,
     params: Arc<Params>,
 }
 
 impl Directory {
     pub(crate) fn params(&self) -> &Arc<Params> {
         &self.params
+    }
+
+    /// Who is a relay, if that is known.
+    pub(crate) fn roster(&self) -> Option<&Roster> {
+        self.newest().map(|consensus| &consensus.roster)
+    }
+
+    fn newest(&self) -> Option<&Consensus> {
+        let held = self
+            .shelves
+            .iter()
+            .filter_map(|shelf| shelf.consensus.as_deref());
+        held.max_by_key(|consensus| consensus.valid_after)
     }
 
     fn shelf(&self, flavor: Flavor) -> &Shelf {

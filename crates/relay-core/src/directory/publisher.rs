@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::descriptor::{self, Signed, Status};
+use super::descriptor::{self, Profile, Signed, Status};
 use super::retry::Retry;
 use super::{Directory, Flavor};
-use crate::{Config, KeyError, Keys, Now, Usage};
+use crate::{Config, KeyError, Keys, Now, Report};
 
 const HOUR: u64 = 3600;
 /// A descriptor is replaced at this age whatever happens.
@@ -15,14 +15,15 @@ const MAX_AGE: u64 = 18 * HOUR;
 const BANDWIDTH_AGE: u64 = 3 * HOUR;
 /// Or at this age if the consensus leaves us out, since a "200" does not mean that it was kept.
 const UNLISTED_AGE: u64 = 3 * HOUR / 2;
-const UNLISTED_AGE_WHEN_TESTING: u64 = 30;
+/// In a test network, this takes the place of the last two.
+const AGE_WHEN_TESTING: u64 = 30;
 
 pub(super) struct Publisher {
     pub(super) keys: Keys,
-    pub(super) usage: Usage,
+    pub(super) report: Report,
     started: Duration,
-    /// The keys have changed since the last descriptor.
-    is_outdated: bool,
+    /// A new descriptor is called for, and has to wait for the next second.
+    pub(super) is_outdated: bool,
     /// One for each authority.
     pub(super) uploads: Vec<Retry>,
 }
@@ -31,17 +32,11 @@ impl Publisher {
     pub(super) fn new(config: &Config, keys: Keys, now: Now) -> Self {
         Self {
             keys,
-            usage: Usage::default(),
+            report: Report::default(),
             started: now.monotonic(),
             is_outdated: false,
             uploads: vec![Retry::default(); config.authorities.len()],
         }
-    }
-
-    pub(super) fn set_keys(&mut self, keys: Keys) {
-        let published = |keys: &Keys| (keys.signing().verifying_key(), keys.onion().ntor_public);
-        self.is_outdated |= published(&keys) != published(&self.keys);
-        self.keys = keys;
     }
 
     /// Signs a new descriptor if one is due, and schedules its uploads.
@@ -51,44 +46,59 @@ impl Publisher {
         config: &Config,
         directory: &Directory,
     ) -> Result<Option<Arc<Signed>>, KeyError> {
-        if directory
-            .own
-            .as_ref()
-            .is_some_and(|last| !self.is_due(now, config, directory, last))
-        {
+        if config.address.ip().is_unspecified() {
             return Ok(None);
         }
+        let profile = Profile::new(config, &self.keys, &self.report, directory.params());
+        let last = directory.own.as_deref();
+        self.is_outdated = last.is_some_and(|last| last.status.profile != profile);
+        if last.is_some_and(|last| !self.is_due(now, config, directory, last)) {
+            return Ok(None);
+        }
+        self.is_outdated = false;
+        for upload in &mut self.uploads {
+            *upload = Retry::default();
+            if profile.is_public {
+                upload.start_in(now, Duration::ZERO);
+            }
+        }
         let status = Status {
+            profile,
             published: now.unix(),
             uptime: now.since(self.started).as_secs(),
-            usage: self.usage.clone(),
+            history: self.report.history.clone(),
         };
         let signed = descriptor::sign(config, &self.keys, status)?;
-        self.is_outdated = false;
-        self.uploads
-            .iter_mut()
-            .for_each(|upload| upload.start_in(now, Duration::ZERO));
         Ok(Some(Arc::new(signed)))
     }
 
     fn is_due(&self, now: Now, config: &Config, directory: &Directory, last: &Signed) -> bool {
         let consensus = directory.shelf(Flavor::Full).consensus.as_ref();
-        let is_unlisted = consensus.is_some_and(|consensus| {
-            consensus.valid_after > last.status.published
-                && !consensus
-                    .relays
-                    .contains_key(&self.keys.credentials().id.rsa)
-        });
-        let (before, after) = (last.status.usage.observed, self.usage.observed);
+        let expects_listing = last.status.profile.is_public && !last.status.profile.is_hibernating;
+        let is_unlisted = expects_listing
+            && consensus.is_some_and(|consensus| {
+                consensus.valid_after > last.status.published
+                    && !consensus
+                        .relays
+                        .contains_key(&self.keys.credentials().id.rsa)
+            });
+        let (before, after) = (
+            last.status.history.observed(),
+            self.report.history.observed(),
+        );
         let due_at_age = if self.is_outdated {
             // An authority keeps only the first of two descriptors from one second.
             1
         } else if is_unlisted && config.testing_network {
-            UNLISTED_AGE_WHEN_TESTING
+            AGE_WHEN_TESTING
         } else if is_unlisted {
             UNLISTED_AGE
         } else if after / 2 > before || before / 2 > after {
-            BANDWIDTH_AGE
+            if config.testing_network {
+                AGE_WHEN_TESTING
+            } else {
+                BANDWIDTH_AGE
+            }
         } else {
             MAX_AGE
         };

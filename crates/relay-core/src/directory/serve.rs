@@ -1,174 +1,202 @@
-//! Answers directory requests that come over BEGIN_DIR (dir-spec, appendix B).
+//! Answers directory requests (dir-spec, appendix B, and rend-spec-v3 §2.2.6).
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use base64ct::{Base64Unpadded, Encoding};
-use bytes::{Buf, Bytes};
-use miniz_oxide::deflate::compress_to_vec_zlib;
+use bytes::Bytes;
+use httparse::Header;
 use tor_llcrypto::pk::rsa::RsaIdentity;
 use tor_netdoc::doc::authcert::AuthCertKeyIds;
 
 use super::descriptor::Document;
-use super::{Directory, Flavor, REASONABLY_LIVE, document_id, http};
+use super::record::Item;
+use super::{
+    Directory, DocumentId, Flavor, Prepared, REASONABLY_LIVE, Response, document_id, http,
+};
+use crate::Now;
 use crate::context::Context;
-
-/// The longest request, as in C tor.
-const MAX_HEAD: usize = 50_000;
-/// A longer answer is sent as it is, so that no request costs more than some milliseconds.
-const MAX_COMPRESSED: usize = 512 * 1024;
+use crate::onion::OnionDescriptors;
 
 type Status = (u16, &'static str);
 const BAD_REQUEST: Status = (400, "Bad request");
 const NOT_FOUND: Status = (404, "Not found");
 
+/// A body, its type and its encoding.
+type Body = (Response, &'static str, &'static str);
+
+/// How a request has come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    /// On the DirPort, or on a one-hop circuit.
+    Direct,
+    Anonymous,
+}
+
 /// A whole request, with all that a job needs to answer it.
 pub(crate) struct Request {
-    head: Vec<u8>,
+    bytes: Vec<u8>,
     directory: Directory,
+    /// `None` if this client may not use them: we would know who asks for which service.
+    onion_descriptors: Option<OnionDescriptors>,
+    longest_onion_descriptor: usize,
+    front_page: Option<Arc<str>>,
     own_identity: RsaIdentity,
-    now: u64,
-}
-
-/// A response. Its documents are shared with the directory, not copied.
-#[derive(Default)]
-pub(crate) struct Response {
-    parts: VecDeque<Bytes>,
-    /// The bytes that belong to this response alone.
-    owned: usize,
-}
-
-struct Found {
-    documents: Vec<Bytes>,
-    /// All of them, if they have been compressed in advance.
-    deflated: Option<Bytes>,
+    now: Now,
 }
 
 impl Request {
-    /// Adds `bytes` to `head`, and says whether it is now complete or too long.
-    pub(crate) fn gather(head: &mut Vec<u8>, bytes: &[u8]) -> bool {
-        let from = head.len().saturating_sub(3);
-        head.extend_from_slice(bytes);
-        head.len() > MAX_HEAD || head[from..].windows(4).any(|four| four == b"\r\n\r\n")
-    }
-
-    pub(crate) fn new(cx: &Context, head: Vec<u8>) -> Self {
+    pub(crate) fn new(cx: &Context, bytes: Vec<u8>, access: Access) -> Self {
+        let is_hsdir = access == Access::Anonymous && !cx.config.is_bridge;
         Self {
-            head,
+            bytes,
             directory: cx.directory.clone(),
+            onion_descriptors: is_hsdir.then(|| cx.onion_descriptors.clone()),
+            longest_onion_descriptor: cx.params.onion_descriptor_bytes as usize,
+            front_page: cx.config.front_page.clone(),
             own_identity: cx.keys.credentials().id.rsa,
-            now: cx.now.unix(),
+            now: cx.now,
         }
     }
 
     pub(crate) fn answer(self) -> Response {
-        let date = http::date(self.now);
-        let (mut response, head) = match self.body() {
-            Ok((body, encoding)) => (
+        let date = http::date(self.now.unix());
+        let (body, head) = match self.body() {
+            Ok((body, kind, encoding)) => (
                 body,
-                format!("200 OK\r\nContent-Type: text/plain\r\nContent-Encoding: {encoding}"),
+                format!("200 OK\r\nContent-Type: {kind}\r\nContent-Encoding: {encoding}"),
             ),
             Err((code, reason)) => (Response::default(), format!("{code} {reason}")),
         };
-        response
-            .parts
-            .push_front(format!("HTTP/1.0 {head}\r\nDate: {date}\r\n\r\n").into());
-        response
+        body.after(format!("HTTP/1.0 {head}\r\nDate: {date}\r\n\r\n").into())
     }
 
-    fn body(&self) -> Result<(Response, &'static str), Status> {
+    fn body(&self) -> Result<Body, Status> {
         let mut headers = [httparse::EMPTY_HEADER; 32];
         let mut request = httparse::Request::new(&mut headers);
-        let is_complete = request
-            .parse(&self.head)
-            .is_ok_and(|status| status.is_complete());
-        let (true, Some("GET"), Some(path)) = (is_complete, request.method, request.path) else {
+        let (Ok(httparse::Status::Complete(head)), Some(path)) =
+            (request.parse(&self.bytes), request.path)
+        else {
             return Err(BAD_REQUEST);
         };
+        let plain = |text, kind| (Response::ready(text), kind, "identity");
+        match (request.method, path, path.strip_prefix("/tor/hs/3/")) {
+            (Some("GET"), "/", _) => {
+                let page = self.front_page.as_ref().ok_or(NOT_FOUND)?;
+                Ok(plain(
+                    Bytes::from_owner(Arc::<[u8]>::from(page.clone())),
+                    "text/html",
+                ))
+            }
+            (Some("GET"), _, Some(key)) => Ok(plain(self.onion_descriptor(key)?, "text/plain")),
+            (Some("GET"), ..) => self.documents(path, request.headers),
+            (Some("POST"), _, Some("publish")) => {
+                let len = http::content_length(request.headers)
+                    .filter(|&len| len <= self.longest_onion_descriptor);
+                let text = len
+                    .and_then(|len| self.bytes[head..].get(..len))
+                    .ok_or(BAD_REQUEST)?;
+                self.hsdir()?
+                    .store(self.now, text)
+                    .ok_or((400, "Invalid HS descriptor. Rejected."))?;
+                Ok(plain(Bytes::new(), "text/plain"))
+            }
+            _ => Err(BAD_REQUEST),
+        }
+    }
+
+    fn hsdir(&self) -> Result<&OnionDescriptors, Status> {
+        self.onion_descriptors
+            .as_ref()
+            .ok_or((503, "Service Unavailable"))
+    }
+
+    fn onion_descriptor(&self, key: &str) -> Result<Bytes, Status> {
+        let key = Base64Unpadded::decode_vec(key.trim_end_matches('='))
+            .ok()
+            .and_then(|key| key.try_into().ok());
+        self.hsdir()?
+            .fetch(self.now, &key.ok_or(NOT_FOUND)?)
+            .ok_or(NOT_FOUND)
+    }
+
+    fn documents(&self, path: &str, headers: &[Header<'_>]) -> Result<Body, Status> {
         let (path, has_suffix) = path
             .strip_suffix(".z")
             .map_or((path, false), |path| (path, true));
-        let deflate = match http::header(request.headers, "Accept-Encoding") {
+        let deflate = match http::header(headers, "Accept-Encoding") {
             Some(list) => list.split(',').any(|encoding| encoding.trim() == "deflate"),
             None => has_suffix,
         };
-        let newer_than = http::header(request.headers, "If-Modified-Since")
-            .and_then(|date| {
-                httpdate::parse_http_date(date)
-                    .ok()?
-                    .duration_since(UNIX_EPOCH)
-                    .ok()
-            })
-            .map(|since| since.as_secs());
-
-        let Found {
-            documents,
-            deflated,
-        } = self.find(path, newer_than)?;
-        let len: usize = documents.iter().map(Bytes::len).sum();
-        let (parts, owned, encoding) = match deflated {
-            _ if len == 0 => return Err(NOT_FOUND),
-            Some(deflated) if deflate => (vec![deflated], 0, "deflate"),
-            None if deflate && len <= MAX_COMPRESSED => {
-                let deflated = compress_to_vec_zlib(&documents.concat(), 3);
-                let owned = deflated.capacity();
-                (vec![deflated.into()], owned, "deflate")
-            }
-            _ => (documents, 0, "identity"),
+        let body = match path.strip_prefix("/tor/status-vote/current/consensus") {
+            Some(rest) => match self.consensus(rest, headers)? {
+                Prepared {
+                    deflated: Some(deflated),
+                    ..
+                } if deflate => Response::ready(deflated),
+                Prepared { text, .. } => Response::of(vec![text], deflate),
+            },
+            None => Response::of(
+                self.find(path)
+                    .filter(|items| !items.is_empty())
+                    .ok_or(NOT_FOUND)?,
+                deflate,
+            ),
         };
         Ok((
-            Response {
-                parts: parts.into(),
-                owned,
-            },
-            encoding,
+            body,
+            "text/plain",
+            if deflate { "deflate" } else { "identity" },
         ))
     }
 
-    fn find(&self, path: &str, newer_than: Option<u64>) -> Result<Found, Status> {
-        if let Some(rest) = path.strip_prefix("/tor/status-vote/current/consensus") {
-            return self.consensus(rest, newer_than);
-        }
-        let mut parts = path.strip_prefix("/tor/").ok_or(NOT_FOUND)?.splitn(3, '/');
-        let (kind, key, list) = (
-            parts.next(),
-            parts.next().ok_or(NOT_FOUND)?,
-            parts.next().unwrap_or(""),
-        );
-        let documents = match (kind, key) {
-            (Some("micro"), "d") => {
+    fn find(&self, path: &str) -> Option<Vec<Item>> {
+        let mut parts = path.strip_prefix("/tor/")?.splitn(3, '/');
+        let (kind, key, list) = (parts.next()?, parts.next()?, parts.next().unwrap_or(""));
+        Some(match (kind, key) {
+            ("micro", "d") => {
                 let held = &self.directory.shelf(Flavor::Microdesc).descriptors;
                 let ids = distinct(list, '-').filter_map(|id| Base64Unpadded::decode_vec(id).ok());
                 ids.filter_map(|id| held.get(&id[..]).cloned()).collect()
             }
-            (Some("server"), _) => self.descriptors(key, list),
-            (Some("extra"), _) => self
-                .own(key, list, |own| &own.extra_info)
-                .into_iter()
-                .collect(),
-            (Some("keys"), _) => self.certificates(key, list),
-            _ => Vec::new(),
-        };
-        Ok(Found {
-            documents,
-            deflated: None,
+            ("server", _) => self.descriptors(key, list),
+            ("extra", _) => vec![Item::Here(
+                self.own(key, list, |own| &own.extra_info)?.text.clone(),
+            )],
+            ("keys", _) => self.certificates(key, list),
+            _ => return None,
         })
     }
 
-    /// `rest` is `[-FLAVOR][/FINGERPRINTS]`.
-    fn consensus(&self, rest: &str, newer_than: Option<u64>) -> Result<Found, Status> {
+    /// `rest` is `[-FLAVOR][/diff/DIGEST][/FINGERPRINTS]`.
+    fn consensus(&self, rest: &str, headers: &[Header<'_>]) -> Result<Prepared, Status> {
         let (flavor, wanted) = rest.split_once('/').unwrap_or((rest, "all"));
+        let (demanded_base, wanted) = match wanted.strip_prefix("diff/") {
+            Some(rest) => rest
+                .split_once('/')
+                .map_or((Some(rest), "all"), |(base, wanted)| (Some(base), wanted)),
+            None => (None, wanted),
+        };
         let flavor = match flavor {
             "" | "-ns" => Flavor::Full,
             "-microdesc" => Flavor::Microdesc,
             _ => return Err(NOT_FOUND),
         };
-        let consensus = self
-            .directory
-            .shelf(flavor)
-            .consensus
-            .as_ref()
-            .ok_or(NOT_FOUND)?;
+        let shelf = self.directory.shelf(flavor);
+        let consensus = shelf.consensus.as_ref().ok_or(NOT_FOUND)?;
+        let bases = demanded_base.or(http::header(headers, "X-Or-Diff-From-Consensus"));
+        let diff = bases.unwrap_or("").split([',', ' ']).find_map(|base| {
+            shelf
+                .diffs
+                .get(&DocumentId::try_from(hex::decode(base).ok()?).ok()?)
+        });
+        let newer_than = http::header(headers, "If-Modified-Since").and_then(|date| {
+            httpdate::parse_http_date(date)
+                .ok()?
+                .duration_since(UNIX_EPOCH)
+                .ok()
+        });
         let has_signed = |prefix: &str| {
             let prefix = hex::decode(prefix).unwrap_or_default();
             let mut signers = consensus.signers.iter().map(|ids| ids.id_fingerprint);
@@ -177,24 +205,26 @@ impl Request {
         let signed = distinct(wanted, '+')
             .filter(|prefix| has_signed(prefix))
             .count();
-        if consensus.valid_until + REASONABLY_LIVE < self.now {
+        if consensus.valid_until + REASONABLY_LIVE < self.now.unix() {
             Err((404, "Consensus is too old"))
         } else if wanted != "all" && 2 * signed <= distinct(wanted, '+').count() {
             Err((
                 404,
                 "Consensus not signed by sufficient number of requested authorities",
             ))
-        } else if newer_than.is_some_and(|time| consensus.valid_after <= time) {
+        } else if newer_than.is_some_and(|time| consensus.valid_after <= time.as_secs()) {
             Err((304, "Not modified"))
+        } else if diff.is_some() || demanded_base.is_some() {
+            diff.cloned().ok_or((404, "No such diff available"))
         } else {
-            Ok(Found {
-                documents: vec![consensus.text.clone()],
+            Ok(Prepared {
+                text: Item::Here(consensus.text.clone()),
                 deflated: Some(consensus.deflated.clone()),
             })
         }
     }
 
-    fn descriptors(&self, key: &str, list: &str) -> Vec<Bytes> {
+    fn descriptors(&self, key: &str, list: &str) -> Vec<Item> {
         let shelf = self.directory.shelf(Flavor::Full);
         let relays = shelf.consensus.as_ref().map(|consensus| &consensus.relays);
         let own = self.own(key, list, |own| &own.descriptor);
@@ -215,10 +245,11 @@ impl Request {
                 .collect(),
             _ => Vec::new(),
         };
-        let held = ids.iter().filter_map(|id| shelf.descriptors.get(id));
-        held.filter(|text| own.as_ref() != Some(text))
-            .chain(&own)
-            .cloned()
+        let ids = ids.iter().filter(|id| own.is_none_or(|own| own.id != **id));
+        let held = ids.filter_map(|id| shelf.descriptors.get(id).cloned());
+        own.map(|own| Item::Here(own.text.clone()))
+            .into_iter()
+            .chain(held)
             .collect()
     }
 
@@ -228,7 +259,7 @@ impl Request {
         key: &str,
         list: &str,
         pick: impl Fn(&super::descriptor::Signed) -> &Document,
-    ) -> Option<Bytes> {
+    ) -> Option<&Document> {
         let document = pick(self.directory.own.as_ref()?);
         let is_named = match key {
             "authority" | "all" => true,
@@ -236,10 +267,10 @@ impl Request {
             "d" => digests(list).any(|digest| document_id(digest.as_bytes()) == document.id),
             _ => false,
         };
-        is_named.then(|| document.text.clone())
+        is_named.then_some(document)
     }
 
-    fn certificates(&self, key: &str, list: &str) -> Vec<Bytes> {
+    fn certificates(&self, key: &str, list: &str) -> Vec<Item> {
         let asked = list.to_ascii_uppercase();
         let is_asked = |ids: AuthCertKeyIds| {
             let (identity, signing) = (
@@ -259,7 +290,7 @@ impl Request {
             .certificates
             .iter()
             .filter(|(held, _)| is_asked(held.key_ids()));
-        found.map(|(_, text)| text.clone()).collect()
+        found.map(|(_, text)| Item::Here(text.clone())).collect()
     }
 }
 
@@ -273,28 +304,4 @@ fn digests(list: &str) -> impl Iterator<Item = RsaIdentity> {
         .filter_map(RsaIdentity::from_hex)
         .collect::<BTreeSet<_>>()
         .into_iter()
-}
-
-impl Response {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.parts.is_empty()
-    }
-
-    /// Moves the next bytes into `room`, and says how many.
-    pub(crate) fn take(&mut self, room: &mut [u8]) -> usize {
-        let mut filled = 0;
-        while filled < room.len()
-            && let Some(part) = self.parts.front_mut()
-        {
-            let len = part.len().min(room.len() - filled);
-            part.copy_to_slice(&mut room[filled..filled + len]);
-            filled += len;
-            self.parts.pop_front_if(|part| part.is_empty());
-        }
-        filled
-    }
-
-    pub(crate) fn footprint(&self) -> usize {
-        self.owned + self.parts.capacity() * size_of::<Bytes>()
-    }
 }

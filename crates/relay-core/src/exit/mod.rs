@@ -4,7 +4,9 @@
 //! An [`Edge`] knows nothing of cells or ciphers. It is given messages, and is asked for what it
 //! wants to send when its circuit has room.
 
+mod conflux;
 mod flow;
+mod host;
 mod open;
 mod policy;
 mod resolver;
@@ -17,16 +19,17 @@ use tor_cell::chancell::msg::DestroyReason;
 use tor_cell::relaycell::msg::{AnyRelayMsg, End, EndReason};
 use tor_cell::relaycell::{RelayCmd, StreamId};
 
-pub use policy::ExitPolicy;
-pub(crate) use policy::is_private;
+pub(crate) use conflux::{Conflux, Nonce};
+pub(crate) use host::first_of_each_family;
+pub use policy::{ExitPolicy, is_private};
 pub(crate) use resolver::Resolver;
 use stream::{State, Stream};
 
+use crate::CloseReason;
 use crate::channel::Channels;
-use crate::circuit::{Circuit, CircuitKey, Message, Verdict};
+use crate::circuit::{Circuit, CircuitKey, Circuits, Message, Source, Verdict};
 use crate::context::{Context, Timer};
-use crate::directory::Response;
-use crate::{CloseReason, memory};
+use crate::limits::{Bucket, memory};
 
 /// The DATA cells that one stream sends before the next has its turn.
 const BURST: usize = 32;
@@ -35,11 +38,15 @@ slotmap::new_key_type! {
     pub(crate) struct EdgeKey;
 }
 
-/// All the streams of one circuit.
+/// All the streams of one circuit, or of one conflux set.
 pub(crate) struct Edge {
     key: EdgeKey,
+    /// In a set, any of its legs.
     pub(crate) circuit: CircuitKey,
-    is_first_hop: bool,
+    pub(crate) conflux: Option<Box<Conflux>>,
+    source: Source,
+    /// Limits how fast streams are opened.
+    openings: Bucket,
     uses_xon: bool,
     streams: BTreeMap<StreamId, Stream>,
     /// Those with data to send, in turn.
@@ -57,7 +64,9 @@ impl Edge {
         Self {
             key,
             circuit: circuit_key,
-            is_first_hop: circuit.is_first_hop,
+            conflux: None,
+            source: circuit.source,
+            openings: Bucket::default(),
             uses_xon: circuit.has_congestion_control(),
             streams: BTreeMap::new(),
             ready: VecDeque::new(),
@@ -74,13 +83,33 @@ impl Edge {
         self.streams.contains_key(&id)
     }
 
+    /// Takes a stream's message that has come on `circuit`.
     #[inline]
     pub(crate) fn receive(
         &mut self,
         cx: &mut Context,
-        id: StreamId,
+        circuit: CircuitKey,
         message: Message<'_>,
     ) -> Verdict {
+        let Some(set) = self
+            .conflux
+            .as_mut()
+            .filter(|_| conflux::is_numbered(message.command))
+        else {
+            return self.dispatch(cx, message);
+        };
+        if set.admit(cx, circuit, message)? {
+            self.dispatch(cx, message)?;
+            while let Some(held) = self.conflux.as_mut().and_then(|set| set.release()) {
+                self.dispatch(cx, held.message())?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn dispatch(&mut self, cx: &mut Context, message: Message<'_>) -> Verdict {
+        let id = message.stream.ok_or(DestroyReason::PROTOCOL)?;
         let Some(stream) = self.streams.get_mut(&id) else {
             return match message.command {
                 RelayCmd::BEGIN | RelayCmd::BEGIN_DIR | RelayCmd::RESOLVE => {
@@ -92,7 +121,7 @@ impl Edge {
         };
         match message.command {
             RelayCmd::DATA => {
-                return stream.deliver(cx, (self.key, id), message.body, &mut self.replies);
+                return stream.deliver(cx, id, message.body, &mut self.replies);
             }
             RelayCmd::END => self.close(cx, id, None),
             RelayCmd::SENDME | RelayCmd::XON | RelayCmd::XOFF => {
@@ -140,13 +169,6 @@ impl Edge {
         }
     }
 
-    pub(crate) fn served(&mut self, cx: &mut Context, id: StreamId, response: Response) {
-        if let Some(stream) = self.streams.get_mut(&id) {
-            stream.respond(cx, response);
-            self.advance(cx, id);
-        }
-    }
-
     pub(crate) fn pacing_timer_fired(&mut self, cx: &mut Context, id: StreamId) {
         if let Some(stream) = self.streams.get_mut(&id) {
             stream.has_timer = false;
@@ -154,46 +176,97 @@ impl Edge {
         }
     }
 
-    /// Sends as much as the circuit takes.
+    /// Sends as much as the circuits take.
     pub(crate) fn flush(
         &mut self,
         cx: &mut Context,
         channels: &mut Channels,
-        circuit: &mut Circuit,
+        circuits: &mut Circuits,
     ) -> Verdict {
         loop {
             while let Some((id, reply)) = self.replies.pop_front() {
-                circuit.send(cx, channels, Some(id), reply)?;
+                let (leg, _) = self
+                    .choose_leg(cx, channels, circuits, false)?
+                    .ok_or(DestroyReason::INTERNAL)?;
+                circuits.get_mut(leg).ok_or(DestroyReason::INTERNAL)?.send(
+                    cx,
+                    channels,
+                    Some(id),
+                    reply,
+                )?;
+                self.conflux
+                    .iter_mut()
+                    .try_for_each(|set| set.count_sent(leg, 1))?;
             }
-            if self.ready.is_empty() {
-                return Ok(());
-            }
-            let allowance = circuit.data_allowance(cx, channels);
-            let Some(id) = self.ready.pop_front_if(|_| allowance > 0) else {
+            let Some(&id) = self.ready.front() else {
                 return Ok(());
             };
-            let Some(stream) = self.streams.get_mut(&id) else {
-                continue;
-            };
-            stream.is_ready = false;
-            let now = cx.now;
-            for _ in 0..allowance.min(BURST) {
-                if !stream.has_data() || stream.flow.wait(now) != Some(Duration::ZERO) {
-                    break;
-                }
-                circuit.send_data(cx, channels, id, |room| stream.take(now, room))?;
+            if self
+                .streams
+                .get(&id)
+                .is_some_and(|stream| stream.may_send(cx.now))
+            {
+                let Some((leg, allowance)) = self.choose_leg(cx, channels, circuits, true)? else {
+                    return Ok(());
+                };
+                let circuit = circuits.get_mut(leg).ok_or(DestroyReason::INTERNAL)?;
+                let cells = self.send_data(cx, channels, circuit, id, allowance.min(BURST))?;
+                self.conflux
+                    .iter_mut()
+                    .try_for_each(|set| set.count_sent(leg, cells))?;
+            }
+            self.ready.pop_front();
+            if let Some(stream) = self.streams.get_mut(&id) {
+                stream.is_ready = false;
             }
             self.advance(cx, id);
         }
     }
 
+    /// The circuit for the next messages and the DATA cells that it takes, unless data must wait.
+    fn choose_leg(
+        &mut self,
+        cx: &mut Context,
+        channels: &mut Channels,
+        circuits: &mut Circuits,
+        is_data: bool,
+    ) -> Verdict<Option<(CircuitKey, usize)>> {
+        if let Some(set) = &mut self.conflux {
+            return set.choose(cx, channels, circuits, is_data);
+        }
+        let circuit = circuits.get(self.circuit).ok_or(DestroyReason::INTERNAL)?;
+        let allowance = circuit.data_allowance(cx, channels);
+        Ok((allowance > 0 || !is_data).then_some((self.circuit, allowance)))
+    }
+
+    /// Sends up to `limit` of a stream's cells, and says how many.
+    fn send_data(
+        &mut self,
+        cx: &mut Context,
+        channels: &mut Channels,
+        circuit: &mut Circuit,
+        id: StreamId,
+        limit: usize,
+    ) -> Verdict<u64> {
+        let stream = self.streams.get_mut(&id).ok_or(DestroyReason::INTERNAL)?;
+        let (now, before, mut cells) = (cx.now, stream.waiting(), 0);
+        while cells < limit && stream.may_send(now) {
+            circuit.send_data(cx, channels, id, |room| stream.take(now, room))?;
+            cells += 1;
+        }
+        if stream.conn.is_some() {
+            cx.meter.count_read(before - stream.waiting());
+        }
+        Ok(cells as u64)
+    }
+
     /// Does whatever a change to the stream has made due.
-    fn advance(&mut self, cx: &mut Context, id: StreamId) {
+    pub(crate) fn advance(&mut self, cx: &mut Context, id: StreamId) {
         let Some(stream) = self.streams.get_mut(&id) else {
             return;
         };
-        stream.allow_reading(cx);
-        if !stream.has_data() {
+        stream.refill(cx);
+        if stream.waiting() == 0 {
             if let State::Finished(reason) = stream.state {
                 self.end(cx, id, reason);
             }
@@ -223,15 +296,15 @@ impl Edge {
             if stream.is_ready {
                 self.ready.retain(|&other| other != id);
             }
-            stream.release(cx);
+            stream.release(cx, (self.key, id));
         }
         self.replies.extend(last.map(|message| (id, message)));
     }
 
     pub(crate) fn release(self, cx: &mut Context) {
-        self.streams
-            .into_values()
-            .for_each(|stream| stream.release(cx));
+        for (id, stream) in self.streams {
+            stream.release(cx, (self.key, id));
+        }
     }
 
     /// Ends the streams that have waited too long, and says whether there were any.
@@ -245,11 +318,16 @@ impl Edge {
         !overdue.is_empty()
     }
 
-    /// Frees unused buffers. Gives the size of what is always held, the bytes queued for the
-    /// client, and since when the oldest have been.
+    /// Frees unused buffers. Gives the size of what is always held, the bytes queued, and
+    /// since when the oldest have been.
     pub(crate) fn trim(&mut self) -> (usize, usize, Duration) {
         self.replies.shrink_to_fit();
-        let queued = self.streams.values_mut().filter_map(Stream::trim);
+        let overtaking = self.conflux.as_ref().and_then(|set| set.backlog());
+        let queued = self
+            .streams
+            .values_mut()
+            .filter_map(Stream::trim)
+            .chain(overtaking);
         let (bytes, oldest) = queued.fold((0, Duration::MAX), |(sum, oldest), (bytes, since)| {
             (sum + bytes, oldest.min(since))
         });

@@ -1,8 +1,7 @@
 //! From BEGIN, BEGIN_DIR or RESOLVE to its answer (tor-spec §6.2 and §6.4).
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 
-use rand::RngExt;
 use tor_cell::chancell::msg::DestroyReason;
 use tor_cell::relaycell::msg::{
     AnyRelayMsg, Begin, BeginFlags, Connected, End, EndReason, Resolve, Resolved, ResolvedVal,
@@ -11,30 +10,58 @@ use tor_cell::relaycell::{RelayCmd, StreamId};
 
 use super::Edge;
 use super::flow::Flow;
+use super::host::{Host, first_of_each_family, is_host_name};
+use super::resolver::{LONG_TTL, SHORT_TTL, blur};
 use super::stream::{State, Stream};
-use crate::circuit::{Message, Verdict};
+use crate::circuit::{Message, Source, Verdict};
 use crate::context::Context;
+use crate::directory::Client;
+use crate::limits::memory;
 use crate::sockets::Owner;
-use crate::{Answer, Command, LookupError, QueryId, Question, memory};
+use crate::{Answer, LookupError, Purpose, Question};
 
-/// Clients are told one of two times to live, so that a name's own does not identify it.
-const SHORT_TTL: u32 = 5 * 60;
-const LONG_TTL: u32 = 60 * 60;
-/// They are blurred by up to this much, so that they do not tell when a name was last asked for.
-const TTL_BLUR: u32 = 4 * 60;
+/// `DoSStreamCreationDefenseType`'s value for closing the circuit, not only the stream.
+const CLOSE_CIRCUIT: u32 = 3;
 
 impl Edge {
     pub(super) fn open(&mut self, cx: &mut Context, id: StreamId, message: Message<'_>) -> Verdict {
         let is_directory = message.command == RelayCmd::BEGIN_DIR;
-        if self.is_first_hop && !is_directory {
+        let (client, is_known) = match self.source {
             // A client that exits at its first hop is using the relay as a plain proxy.
-            return Err(DestroyReason::PROTOCOL);
-        }
-        if (is_directory && !cx.has_time_for_job()) || !cx.budget.admit(memory::STREAM) {
+            Source::Client(_) if !is_directory => return Err(DestroyReason::PROTOCOL),
+            Source::Client(address) => (Some(address), false),
+            // So is one that makes up an identity to pass for a relay.
+            Source::Relay(id) => (
+                None,
+                cx.directory
+                    .roster()
+                    .is_none_or(|roster| roster.has_relay(&id)),
+            ),
+        };
+        if !cx
+            .clients
+            .may_open_stream(cx.now, &cx.params, &mut self.openings, client)
+        {
+            if cx.params.dos_stream_defense == CLOSE_CIRCUIT {
+                return Err(DestroyReason::RESOURCELIMIT);
+            }
+            self.end(cx, id, EndReason::MISC);
+        } else if !cx.budget.admit(memory::STREAM) {
             self.end(cx, id, EndReason::RESOURCELIMIT);
         } else if is_directory {
-            self.insert(cx, id, State::Requesting(Vec::new()), false);
+            let is_anonymous = client.is_none();
+            let ticket = cx.desk.open(
+                cx.now,
+                Client::Stream {
+                    edge: self.key,
+                    id,
+                    is_anonymous,
+                },
+            );
+            self.insert(cx, id, State::Directory(ticket), false);
             self.replies.push_back((id, Connected::new_empty().into()));
+        } else if !is_known && cx.params.refuse_unknown_exits == 1 {
+            self.end(cx, id, EndReason::TORPROTOCOL);
         } else if message.command == RelayCmd::RESOLVE {
             self.resolve(cx, id, &message.decode()?);
         } else {
@@ -61,13 +88,14 @@ impl Edge {
         match Host::parse(begin.addr()) {
             _ if port == 0 => self.end(cx, id, EndReason::TORPROTOCOL),
             Some(Host::Address(address)) => {
-                self.insert(cx, id, State::Open, true);
+                self.insert(cx, id, State::Resolving { port, flags }, true);
                 self.connect(cx, id, (port, flags), &[address], LONG_TTL);
             }
             // No look-up is made for a stream that no answer could save.
             _ if !policy.may_allow(port) => self.end(cx, id, EndReason::EXITPOLICY),
             Some(Host::Name(name)) => {
-                let query = self.ask(
+                self.insert(cx, id, State::Resolving { port, flags }, true);
+                self.ask(
                     cx,
                     id,
                     if ipv6 {
@@ -76,7 +104,6 @@ impl Edge {
                         Question::Ipv4(name)
                     },
                 );
-                self.insert(cx, id, State::Resolving { query, port, flags }, true);
             }
             Some(Host::Reverse(_)) | None => self.end(cx, id, EndReason::RESOLVEFAILED),
         }
@@ -90,30 +117,36 @@ impl Edge {
             // The names on the operator's own network are nobody's business.
             Some(Host::Reverse(address)) if !super::is_private(address) => Question::Name(address),
             Some(Host::Address(address)) => {
-                return self.answer(cx, id, Ok(Answer::Addresses(vec![address], LONG_TTL)));
+                return self.answer(cx, id, &Ok(Answer::Addresses(vec![address], LONG_TTL)));
             }
-            _ => return self.answer(cx, id, Err(LookupError::NotFound)),
+            _ => return self.answer(cx, id, &Err(LookupError::NotFound)),
         };
-        let query = self.ask(cx, id, question);
-        self.insert(cx, id, State::Asking(query), false);
+        self.insert(cx, id, State::Asking, false);
+        self.ask(cx, id, question);
     }
 
-    fn ask(&self, cx: &mut Context, id: StreamId, question: Question) -> QueryId {
-        let query = cx.resolver.start(self.key, id);
-        cx.command(Command::Resolve(query, question));
-        query
+    fn ask(&mut self, cx: &mut Context, id: StreamId, question: Question) {
+        match (
+            cx.resolver
+                .ask(cx.now, question, (self.key, id), &mut cx.sockets.commands),
+            self.streams.get_mut(&id),
+        ) {
+            (Ok(known), _) => self.resolved(cx, id, &known),
+            (Err(query), Some(stream)) => stream.query = Some(query),
+            (Err(_), None) => {}
+        }
     }
 
     pub(crate) fn resolved(
         &mut self,
         cx: &mut Context,
         id: StreamId,
-        answer: Result<Answer, LookupError>,
+        answer: &Result<Answer, LookupError>,
     ) {
         match (self.streams.get(&id).map(|stream| &stream.state), answer) {
-            (Some(State::Asking(_)), answer) => self.answer(cx, id, answer),
+            (Some(State::Asking), answer) => self.answer(cx, id, answer),
             (Some(&State::Resolving { port, flags, .. }), Ok(Answer::Addresses(found, ttl))) => {
-                self.connect(cx, id, (port, flags), &found, ttl);
+                self.connect(cx, id, (port, flags), found, *ttl);
             }
             (Some(State::Resolving { .. }), _) => self.end(cx, id, EndReason::RESOLVEFAILED),
             _ => {}
@@ -121,18 +154,21 @@ impl Edge {
     }
 
     /// Sends RESOLVED, with at most one address of each family.
-    fn answer(&mut self, cx: &mut Context, id: StreamId, answer: Result<Answer, LookupError>) {
+    fn answer(&mut self, cx: &mut Context, id: StreamId, answer: &Result<Answer, LookupError>) {
         let mut reply = Resolved::new_empty();
         match answer {
             Ok(Answer::Addresses(found, ttl)) if !found.is_empty() => {
-                let ttl = blur(cx, ttl);
-                first_of_each_family(&found)
+                let ttl = blur(&mut cx.rng, *ttl);
+                first_of_each_family(found)
                     .for_each(|ip| reply.add_answer(ResolvedVal::Ip(ip), ttl));
             }
-            Ok(Answer::Name(name, ttl)) if is_host_name(&name) => {
-                reply.add_answer(ResolvedVal::Hostname(name.into()), blur(cx, ttl));
+            Ok(Answer::Name(name, ttl)) if is_host_name(name) => {
+                reply.add_answer(
+                    ResolvedVal::Hostname(name.as_bytes().into()),
+                    blur(&mut cx.rng, *ttl),
+                );
             }
-            other => reply = Resolved::new_err(other == Err(LookupError::Transient), SHORT_TTL),
+            other => reply = Resolved::new_err(*other == Err(LookupError::Transient), SHORT_TTL),
         }
         self.close(cx, id, Some(reply.into()));
     }
@@ -161,12 +197,24 @@ impl Edge {
                 )
             })
             .max();
-        let ttl = blur(cx, ttl);
+        let ttl = blur(&mut cx.rng, ttl);
+        // A circuit that goes on through the network again can be made to loop without end.
+        let reenters = |ip| {
+            cx.params.allow_reentry == 0
+                && cx
+                    .directory
+                    .roster()
+                    .is_some_and(|roster| roster.has_port(SocketAddr::new(ip, port)))
+        };
         match (best, self.streams.get_mut(&id)) {
+            (Some((true, _, address)), _) if reenters(address) => {
+                self.end(cx, id, EndReason::CONNECTREFUSED)
+            }
             (Some((true, _, address)), Some(stream)) => {
-                stream.state = State::Connecting { address, ttl };
+                let destination = SocketAddr::new(address, port);
+                stream.state = State::Connecting { destination, ttl };
                 if let Some(conn) = stream.conn {
-                    cx.sockets.connect(conn, SocketAddr::new(address, port));
+                    cx.sockets.connect(conn, destination, Purpose::Exit);
                 }
             }
             (Some((false, _, address)), _) => {
@@ -178,125 +226,35 @@ impl Edge {
 
     pub(crate) fn connected(&mut self, cx: &mut Context, id: StreamId) {
         if let Some(stream) = self.streams.get_mut(&id)
-            && let State::Connecting { address, ttl } = stream.state
+            && let State::Connecting { destination, ttl } = stream.state
         {
-            stream.state = State::Open;
-            let reply = AnyRelayMsg::from(Connected::new_with_addr(address, ttl));
+            stream.state = State::Open(destination);
+            let reply = AnyRelayMsg::from(Connected::new_with_addr(destination.ip(), ttl));
             self.replies.push_back((id, reply));
             self.advance(cx, id);
         }
     }
 
-    pub(super) fn time_out(&mut self, cx: &mut Context, id: StreamId) {
-        match self.streams.get(&id).map(|stream| &stream.state) {
-            Some(State::Asking(_)) => self.answer(cx, id, Err(LookupError::Transient)),
-            _ => self.end(cx, id, EndReason::TIMEOUT),
-        }
-    }
-}
-
-/// An IPv4 address dressed as IPv6 counts as IPv4, or it would slip past the policy.
-fn first_of_each_family(found: &[IpAddr]) -> impl Iterator<Item = IpAddr> {
-    [IpAddr::is_ipv4, IpAddr::is_ipv6]
-        .into_iter()
-        .filter_map(|is_family| found.iter().map(IpAddr::to_canonical).find(is_family))
-}
-
-fn blur(cx: &mut Context, ttl: u32) -> u32 {
-    let clipped = if ttl < SHORT_TTL { SHORT_TTL } else { LONG_TTL };
-    cx.rng.random_range(clipped - TTL_BLUR..=clipped + TTL_BLUR)
-}
-
-/// What a client names in BEGIN or RESOLVE.
-#[derive(Debug, PartialEq)]
-enum Host {
-    Address(IpAddr),
-    /// In lower case, without a final dot.
-    Name(String),
-    /// A name under `in-addr.arpa` or `ip6.arpa`.
-    Reverse(IpAddr),
-}
-
-impl Host {
-    fn parse(bytes: &[u8]) -> Option<Self> {
-        let text = str::from_utf8(bytes).ok()?.to_ascii_lowercase();
-        let bare = text
-            .strip_prefix('[')
-            .and_then(|text| text.strip_suffix(']'));
-        if let Ok(address) = bare.unwrap_or(&text).parse() {
-            return Some(Self::Address(address));
-        }
-        let name = text.strip_suffix('.').unwrap_or(&text);
-        if let Some(reversed) = name.strip_suffix(".in-addr.arpa") {
-            let bits = reversed.parse::<Ipv4Addr>().ok()?.to_bits();
-            return Some(Self::Reverse(Ipv4Addr::from_bits(bits.swap_bytes()).into()));
-        }
-        if let Some(reversed) = name.strip_suffix(".ip6.arpa") {
-            let mut digits = reversed.rsplit('.').map(|digit| match *digit.as_bytes() {
-                [digit] => char::from(digit).to_digit(16),
+    /// Ends the streams that the exit policy no longer allows.
+    pub(crate) fn reevaluate(&mut self, cx: &mut Context) {
+        let refused = self
+            .streams
+            .iter()
+            .filter_map(|(id, stream)| match stream.state {
+                State::Connecting { destination, .. } | State::Open(destination) => {
+                    (!cx.config.exit_policy.allows(destination)).then_some(*id)
+                }
                 _ => None,
             });
-            let bits =
-                (0..32).try_fold(0, |bits, _| Some(bits << 4 | u128::from(digits.next()??)))?;
-            return digits
-                .next()
-                .is_none()
-                .then(|| Self::Reverse(Ipv6Addr::from_bits(bits).into()));
-        }
-        // RFC 7686: an onion address that leaks this far must not reach the DNS as well.
-        (is_host_name(name) && !name.ends_with(".onion")).then(|| Self::Name(name.into()))
-    }
-}
-
-fn is_host_name(name: &str) -> bool {
-    let is_label = |label: &str| {
-        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_';
-        (1..=63).contains(&label.len()) && label.bytes().all(is_plain)
-    };
-    name.len() <= 253 && name.split('.').all(is_label)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn reverse_names_are_read_as_tor_cell_writes_them() {
-        let mut rng = fastrand::Rng::with_seed(6);
-        for _ in 0..200 {
-            let address: IpAddr = match rng.bool() {
-                true => Ipv4Addr::from_bits(rng.u32(..)).into(),
-                false => Ipv6Addr::from_bits(rng.u128(..)).into(),
-            };
-            let query = Resolve::new_reverse(&address);
-            assert_eq!(Host::parse(query.query()), Some(Host::Reverse(address)));
-            assert_eq!(
-                Host::parse(address.to_string().as_bytes()),
-                Some(Host::Address(address))
-            );
+        for id in refused.collect::<Vec<_>>() {
+            self.end(cx, id, EndReason::EXITPOLICY);
         }
     }
 
-    #[test]
-    fn only_plain_names_reach_the_resolver() {
-        assert_eq!(
-            Host::parse(b"WWW.Example.test."),
-            Some(Host::Name("www.example.test".into()))
-        );
-        let long = "a".repeat(64);
-        for bad in [
-            "",
-            ".",
-            "a..b",
-            "a b",
-            "a\nb",
-            "é.test",
-            "x.onion",
-            "1.in-addr.arpa",
-            "0.ip6.arpa",
-            &long,
-        ] {
-            assert_eq!(Host::parse(bad.as_bytes()), None, "{bad:?}");
+    pub(crate) fn time_out(&mut self, cx: &mut Context, id: StreamId) {
+        match self.streams.get(&id).map(|stream| &stream.state) {
+            Some(State::Asking) => self.answer(cx, id, &Err(LookupError::Transient)),
+            _ => self.end(cx, id, EndReason::TIMEOUT),
         }
     }
 }

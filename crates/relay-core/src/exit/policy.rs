@@ -11,6 +11,12 @@ use crate::ConfigError;
 /// A descriptor must stay under the authorities' limit of 20,000 bytes.
 const MAX_RULES: usize = 400;
 
+const REDUCED_PORTS: &str = "20-23 43 53 79-81 88 110 143 194 220 389 443 464 465 531 543-544 554 \
+    563 587 636 706 749 873 902-904 981 989-995 1194 1220 1293 1500 1533 1677 1723 1755 1863 \
+    2082-2083 2086-2087 2095-2096 2102-2104 3128 3389 3690 4321 4643 5050 5190 5222-5223 5228 5900 \
+    6660-6669 6679 6697 8000 8008 8074 8080 8082 8087-8088 8232-8233 8332-8333 8443 8888 9418 9999 \
+    10000 11371 18080-18081 18089 19294 19638 50002 64738";
+
 const ALL_PORTS: RangeInclusive<u16> = 1..=u16::MAX;
 const ALL_IPV4: IpNet = v4([0, 0, 0, 0], 0);
 const ALL_IPV6: IpNet = v6(0, 0);
@@ -41,7 +47,8 @@ const fn v6(first: u16, prefix: u8) -> IpNet {
     ))
 }
 
-pub(crate) fn is_private(address: IpAddr) -> bool {
+/// Whether an address is one of those that `private` stands for in a policy.
+pub fn is_private(address: IpAddr) -> bool {
     PRIVATE
         .iter()
         .any(|net| net.contains(&address.to_canonical()))
@@ -75,6 +82,31 @@ impl ExitPolicy {
     pub const DEFAULT_RULES: &str = "reject *:25, reject *:119, reject *:135-139, reject *:445, \
         reject *:563, reject *:1214, reject *:4661-4666, reject *:6346-6429, reject *:6699, \
         reject *:6881-6999, accept *:*";
+
+    /// The rules that take their place under C tor's `ReducedExitPolicy`.
+    pub fn reduced_rules() -> String {
+        let accepted = REDUCED_PORTS
+            .split(' ')
+            .map(|ports| format!("accept *:{ports}, "));
+        accepted.chain(["reject *:*".into()]).collect()
+    }
+
+    /// This policy, with `addresses` refused ahead of all else.
+    pub(crate) fn rejecting(&self, addresses: &[IpAddr]) -> Self {
+        let rejection = |&address: &IpAddr| Rule {
+            accepts: false,
+            net: address.into(),
+            ports: ALL_PORTS,
+        };
+        Self {
+            rules: addresses
+                .iter()
+                .map(rejection)
+                .chain(self.rules.iter().cloned())
+                .collect(),
+            open_ports: self.open_ports.clone(),
+        }
+    }
 
     /// Whether a stream may go to `destination`.
     pub fn allows(&self, destination: SocketAddr) -> bool {

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::Read;
-use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use tor_cell::chancell::msg::DestroyReason;
@@ -13,8 +13,8 @@ use super::flow::Flow;
 use super::{EdgeKey, Replies};
 use crate::circuit::Verdict;
 use crate::context::Context;
-use crate::directory::{Request, Response};
-use crate::job::Work;
+use crate::directory::Ticket;
+use crate::limits::memory;
 use crate::{ConnId, Now, QueryId};
 
 /// How far reading from the destination runs ahead of the circuit.
@@ -22,27 +22,26 @@ const READ_WINDOW: usize = 128 * 1024;
 /// The most that may wait for a destination that does not read. XOFF goes out at a fiftieth of
 /// this, so only a client that ignores it gets here.
 const MAX_BACKLOG: usize = 12 << 20;
-/// For a look-up and the connection together, or for a directory request to arrive.
+/// How much of a directory response is taken at a time.
+const DIRECTORY_PIECE: usize = 16 * 1024;
+/// For a look-up and the connection together.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub(super) enum State {
     /// RESOLVE.
-    Asking(QueryId),
+    Asking,
     /// BEGIN with a name.
     Resolving {
-        query: QueryId,
         port: u16,
         flags: BeginFlags,
     },
     Connecting {
-        address: IpAddr,
+        destination: SocketAddr,
         ttl: u32,
     },
-    Open,
-    /// BEGIN_DIR, with as much of the request as has come.
-    Requesting(Vec<u8>),
-    /// A job is making the response.
-    Serving,
+    Open(SocketAddr),
+    /// BEGIN_DIR.
+    Directory(Ticket),
     /// Nothing more will be added for the client, and END follows the last of it.
     Finished(EndReason),
 }
@@ -51,11 +50,12 @@ pub(super) struct Stream {
     pub(super) state: State,
     /// For a stream to the Internet. It holds early data while the connection is made.
     pub(super) conn: Option<ConnId>,
+    /// The look-up that it has waited for.
+    pub(super) query: Option<QueryId>,
     pub(super) flow: Flow,
     pub(super) is_ready: bool,
     pub(super) has_timer: bool,
     from_destination: VecDeque<u8>,
-    from_directory: Response,
     /// When it was opened, or when it last had nothing for the client.
     since: Duration,
 }
@@ -65,11 +65,11 @@ impl Stream {
         Self {
             state,
             conn,
+            query: None,
             flow,
             is_ready: false,
             has_timer: false,
             from_destination: VecDeque::new(),
-            from_directory: Response::default(),
             since: now.monotonic(),
         }
     }
@@ -79,7 +79,7 @@ impl Stream {
     pub(super) fn deliver(
         &mut self,
         cx: &mut Context,
-        (edge, id): (EdgeKey, StreamId),
+        id: StreamId,
         bytes: &[u8],
         replies: &mut Replies,
     ) -> Verdict {
@@ -90,12 +90,9 @@ impl Stream {
         if backlog > MAX_BACKLOG {
             return Err(DestroyReason::RESOURCELIMIT);
         }
-        if let State::Requesting(head) = &mut self.state
-            && Request::gather(head, bytes)
-        {
-            let request = Request::new(cx, std::mem::take(head));
-            cx.run(Work::Serve(edge, id, request));
-            self.state = State::Serving;
+        match self.state {
+            State::Directory(ticket) => _ = cx.desk.feed(&cx.params, ticket, bytes),
+            _ => cx.meter.count_written(bytes.len()),
         }
         self.flow
             .delivered(cx, backlog, |reply| replies.push_back((id, reply)))
@@ -109,61 +106,70 @@ impl Stream {
         self.from_destination.extend(bytes);
     }
 
-    pub(super) fn respond(&mut self, cx: &mut Context, response: Response) {
-        if matches!(self.state, State::Serving) {
-            cx.budget.queue(response.footprint());
-            self.from_directory = response;
-            self.state = State::Finished(EndReason::DONE);
+    /// Asks for more from wherever the stream's bytes come.
+    pub(super) fn refill(&mut self, cx: &mut Context) {
+        match (&self.state, self.conn) {
+            (State::Open(_), Some(conn)) => {
+                cx.sockets
+                    .allow_reading(conn, READ_WINDOW, self.from_destination.len())
+            }
+            (&State::Directory(ticket), _) if self.from_destination.len() < DIRECTORY_PIECE => {
+                let mut piece = Vec::new();
+                if cx.desk.read(cx.now, ticket, DIRECTORY_PIECE, &mut piece) {
+                    cx.desk.close(ticket);
+                    self.state = State::Finished(EndReason::DONE);
+                }
+                self.buffer(cx, &piece);
+            }
+            _ => {}
         }
     }
 
-    pub(super) fn allow_reading(&self, cx: &mut Context) {
-        if let (State::Open, Some(conn)) = (&self.state, self.conn) {
-            cx.sockets
-                .allow_reading(conn, READ_WINDOW, self.from_destination.len());
-        }
+    /// How many bytes wait for the client.
+    #[inline]
+    pub(super) fn waiting(&self) -> usize {
+        self.from_destination.len()
     }
 
     #[inline]
-    pub(super) fn has_data(&self) -> bool {
-        !self.from_destination.is_empty() || !self.from_directory.is_empty()
+    pub(super) fn may_send(&self, now: Now) -> bool {
+        self.waiting() > 0 && self.flow.wait(now) == Some(Duration::ZERO)
     }
 
     /// Fills one cell, and says with how many bytes.
     #[inline]
     pub(super) fn take(&mut self, now: Now, room: &mut [u8]) -> usize {
-        let len = match room.len().min(self.from_destination.len()) {
-            0 => self.from_directory.take(room),
-            len => self
-                .from_destination
-                .read_exact(&mut room[..len])
-                .map_or(0, |()| len),
-        };
+        let len = room.len().min(self.from_destination.len());
+        let len = self
+            .from_destination
+            .read_exact(&mut room[..len])
+            .map_or(0, |()| len);
         self.flow.packaged(now, len);
         len
     }
 
     pub(super) fn is_overdue(&self, now: Now) -> bool {
-        !matches!(self.state, State::Open | State::Finished(_))
-            && now.since(self.since) > OPEN_TIMEOUT
+        !matches!(
+            self.state,
+            State::Open(_) | State::Directory(_) | State::Finished(_)
+        ) && now.since(self.since) > OPEN_TIMEOUT
     }
 
     /// Frees an unused buffer. Gives the bytes held, and since when, if any.
     pub(super) fn trim(&mut self) -> Option<(usize, Duration)> {
         self.from_destination
             .shrink_to(2 * self.from_destination.len());
-        let request = match &self.state {
-            State::Requesting(head) => head.capacity(),
-            _ => 0,
-        };
-        let held = self.from_destination.capacity() + self.from_directory.footprint() + request;
+        let held = memory::reserved(&self.from_destination);
         (held > 0).then_some((held, self.since))
     }
 
     /// What the client sent before its END still goes to the destination.
-    pub(super) fn release(self, cx: &mut Context) {
-        if let State::Asking(query) | State::Resolving { query, .. } = self.state {
-            cx.resolver.take(query);
+    pub(super) fn release(self, cx: &mut Context, name: (EdgeKey, StreamId)) {
+        if let Some(query) = self.query {
+            cx.resolver.cancel(query, name);
+        }
+        if let State::Directory(ticket) = self.state {
+            cx.desk.close(ticket);
         }
         if let Some(conn) = self.conn {
             cx.sockets.close(conn);

@@ -87,7 +87,10 @@ pub(crate) fn ed25519_certificate(
         .cert_type(kind)
         .cert_key(subject)
         .expiration(UNIX_EPOCH + Duration::from_secs(expires));
-    if kind == CertType::IDENTITY_V_SIGNING {
+    if matches!(
+        kind,
+        CertType::IDENTITY_V_SIGNING | CertType::FAMILY_V_IDENTITY
+    ) {
         builder.signing_key(Ed25519Identity::from(signer.public_key()));
     }
     let certificate = builder.encode_and_sign(signer).map_err(KeyError::crypto)?;

@@ -1,6 +1,7 @@
 //! A relay's keys (tor-spec §1.1), in two tiers: the identity, and the keys that it certifies.
 
 mod certificates;
+mod family;
 mod stored;
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,7 @@ use tor_llcrypto::pk::{curve25519, ed25519, rsa};
 use zeroize::Zeroizing;
 
 pub(crate) use certificates::{Credentials, ed25519_certificate};
+pub use family::FamilyKey;
 
 use crate::{Directory, Now};
 
@@ -149,6 +151,24 @@ impl WorkingKeys {
             changed = true;
         }
         Ok(changed)
+    }
+}
+
+#[cfg(any(test, feature = "testing"))]
+impl WorkingKeys {
+    /// The same keys as if they had just been made, for a test's bystanders.
+    pub(crate) fn redated(&self, now: Now) -> Self {
+        let link = LinkKeys {
+            made: now.unix(),
+            authentication: ed25519::Keypair::generate(&mut rand::rng()),
+            tls_certificate: self.link.tls_certificate.clone(),
+            tls_pkcs8: self.link.tls_pkcs8.clone(),
+        };
+        Self {
+            signing: SigningKey::generate(now),
+            link: Arc::new(link),
+            ..self.clone()
+        }
     }
 }
 

@@ -65,12 +65,13 @@ impl Step {
 }
 
 impl Handshake {
-    /// `wanted` is whom we dialled, or `None` if the peer dialled us.
+    /// `wanted` is whom we dialled, or `None` if the peer dialled us. With no `own_addresses` we
+    /// pass for a client.
     pub(crate) fn new(
         keys: &Keys,
         wanted: Option<WantedId>,
         peer_address: IpAddr,
-        own_addresses: Vec<IpAddr>,
+        own_addresses: Option<Vec<IpAddr>>,
     ) -> Box<Self> {
         Box::new(Self {
             keys: keys.clone(),

@@ -37,6 +37,8 @@ pub(crate) struct Peer {
     pub(crate) id: Option<RelayId>,
     /// Whether it names, as one of its own, the address that we see (tor-spec §5.3.1).
     pub(crate) is_canonical: bool,
+    /// The address that it has for us.
+    pub(crate) sees_us_at: Option<IpAddr>,
 }
 
 /// The cell that has to come next.
@@ -54,7 +56,8 @@ pub(super) struct Negotiation {
     /// Whom we dialled, or `None` if we are the responder.
     wanted: Option<WantedId>,
     peer_address: IpAddr,
-    own_addresses: Vec<IpAddr>,
+    /// `None` if we pass for a client.
+    own_addresses: Option<Vec<IpAddr>>,
     awaiting: Awaiting,
     version: u16,
     /// The digests of what each side sent, up to where AUTHENTICATE needs them.
@@ -69,7 +72,7 @@ impl Negotiation {
         keys: Keys,
         wanted: Option<WantedId>,
         peer_address: IpAddr,
-        own_addresses: Vec<IpAddr>,
+        own_addresses: Option<Vec<IpAddr>>,
     ) -> Self {
         let mut this = Self {
             keys,
@@ -156,7 +159,9 @@ impl Negotiation {
                 )
             }
             (&Awaiting::Challenge(id), ChanCmd::AUTH_CHALLENGE, _) => {
-                self.authenticate(&id, decode(command, body)?, tls)?;
+                if self.own_addresses.is_some() {
+                    self.authenticate(&id, decode(command, body)?, tls)?;
+                }
                 Awaiting::Netinfo(id)
             }
             (&Awaiting::Authenticate(id, key), ChanCmd::AUTHENTICATE, _) => {
@@ -252,6 +257,7 @@ impl Negotiation {
             version: self.version,
             id,
             is_canonical: netinfo.my_addrs().contains(&self.peer_address),
+            sees_us_at: netinfo.their_addr().copied(),
         }))
     }
 
@@ -263,8 +269,12 @@ impl Negotiation {
     }
 
     fn send_netinfo(&mut self, now: Now) -> Result<(), LinkError> {
-        let (time, ours) = (now.unix() as u32, self.own_addresses.clone());
-        self.send(msg::Netinfo::from_relay(time, Some(self.peer_address), ours).into())
+        let theirs = Some(self.peer_address);
+        let netinfo = match self.own_addresses.clone() {
+            Some(ours) => msg::Netinfo::from_relay(now.unix() as u32, theirs, ours),
+            None => msg::Netinfo::from_client(theirs),
+        };
+        self.send(netinfo.into())
     }
 
     fn send(&mut self, message: AnyChanMsg) -> Result<(), LinkError> {

@@ -59,7 +59,7 @@ impl Rehearsal {
     pub(super) fn run(&self, victim: usize, mut tamper: impl FnMut(&mut Vec<u8>)) -> [Outcome; 2] {
         let mut ends = [(0, Some(self.wanted)), (1, None)].map(|(relay, wanted)| {
             let [own, other] = [relay, 1 - relay].map(|relay| (*address(relay).ip()).into());
-            Negotiation::new(keys(relay), wanted, other, vec![own])
+            Negotiation::new(keys(relay), wanted, other, Some(vec![own]))
         });
         let (mut inputs, mut outcomes) = ([Vec::new(), Vec::new()], [Ok(None), Ok(None)]);
         for flight in 1..=3 {

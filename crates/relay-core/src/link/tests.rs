@@ -21,7 +21,8 @@ fn two_relays_prove_themselves_to_each_other() {
             Ok(Some(Peer {
                 version: 5,
                 id,
-                is_canonical: true
+                is_canonical: true,
+                sees_us_at: Some((*address(1 - other).ip()).into())
             }))
         );
     }
@@ -130,7 +131,12 @@ fn connect(suite: rustls::SupportedCipherSuite, early_updates: usize) -> (Client
         .with_no_client_auth();
     let mut client = ClientConnection::new(config.into(), "a.test".try_into().unwrap()).unwrap();
     client.writer().write_all(&[0, 0, 7, 0, 2, 0, 4]).unwrap();
-    let mut handshake = Handshake::new(&keys(0), None, address(9).ip().octets().into(), Vec::new());
+    let mut handshake = Handshake::new(
+        &keys(0),
+        None,
+        address(9).ip().octets().into(),
+        Some(Vec::new()),
+    );
     loop {
         let outcome = Step {
             handshake,
@@ -207,7 +213,8 @@ fn our_records_agree_with_rustls_in_every_suite_and_across_key_updates() {
             Peer {
                 version: 4,
                 id: None,
-                is_canonical: false
+                is_canonical: false,
+                sees_us_at: None
             }
         );
         for round in 0..6 {

@@ -1,18 +1,25 @@
 //! A cell's way in: from its TLS record to its circuit, and on to a stream.
 
+use slotmap::SlotMap;
 use tor_cell::chancell::ChanCmd;
 use tor_cell::chancell::msg::DestroyReason;
 use tor_cell::relaycell::RelayCmd;
+use tor_cell::relaycell::msg::ConfluxLink;
 
 use super::Relay;
 use crate::channel::{Attachment, ChannelKey, Inbound};
 use crate::circuit::{
-    Circuit, CircuitKey, Created, Message, Onionskin, Verdict, answer_fast, decode_cell,
+    Circuit, CircuitKey, Created, Message, Onionskin, Received, Source, Verdict, answer_fast,
+    decode_cell,
 };
-use crate::exit::Edge;
+use crate::exit::{Conflux, Edge, EdgeKey};
 use crate::job::Work;
-use crate::link::{Cell, LinkError};
-use crate::memory;
+use crate::limits::{Wakefulness, memory};
+use crate::link::{CELL_LEN, Cell, LinkError};
+use crate::onion::Role;
+
+/// The handshakes that one channel may have waiting, so that its flood leaves room for others'.
+const MAX_HANDSHAKES: usize = 256;
 
 impl Relay {
     /// `plaintext` is what the handshake decrypted beyond its own end, and comes first.
@@ -29,10 +36,7 @@ impl Relay {
             return channel.continue_handshake(&mut self.cx, key, ciphertext);
         };
         let Inbound { records, cells } = &mut *inbound;
-        let mut read = |plaintext: &mut [u8]| {
-            self.cx.meter.read.count(plaintext.len());
-            cells.feed(plaintext, |cell| self.cell(key, cell))
-        };
+        let mut read = |plaintext: &mut [u8]| cells.feed(plaintext, |cell| self.cell(key, cell));
         let outcome = read(plaintext).and_then(|()| records.feed(ciphertext, read));
         match (outcome, self.channels.get_mut(key)) {
             (Ok(()), Some(channel)) => channel.return_inbound(&mut self.cx, inbound),
@@ -86,9 +90,18 @@ impl Relay {
     ) -> Verdict {
         let circuit = self.circuits.get_mut(key).ok_or(DestroyReason::INTERNAL)?;
         match circuit.receive(&mut self.cx, &mut self.channels, side, cell)? {
-            Some(message) => self.message(key, message),
-            None => Ok(()),
+            Received::Nothing => {}
+            Received::Message(message) => self.message(key, message)?,
+            Received::Crossing(other, body) => {
+                let other = self
+                    .circuits
+                    .get_mut(other)
+                    .ok_or(DestroyReason::INTERNAL)?;
+                other.pass_back(&mut self.cx, &mut self.channels, body)?;
+            }
         }
+        self.cx.meter.count_read(CELL_LEN);
+        Ok(())
     }
 
     /// Handles a message that is meant for this hop.
@@ -98,15 +111,12 @@ impl Relay {
             (command, stream) if !command.accepts_streamid_val(stream) => {
                 Err(DestroyReason::PROTOCOL)
             }
-            (_, Some(stream)) => {
-                let new = || {
-                    self.edges
-                        .insert_with_key(|edge| Edge::new(edge, key, circuit))
-                };
-                let edge = circuit.edge.unwrap_or_else(new);
-                circuit.edge = Some(edge);
-                let verdict =
-                    self.with_edge(edge, |edge, cx| edge.receive(cx, stream, message).err());
+            (_, Some(_)) if !matches!(circuit.role, Role::Plain | Role::Linked) => {
+                Err(DestroyReason::PROTOCOL)
+            }
+            (_, Some(_)) => {
+                let edge = edge_of(&mut self.edges, key, circuit);
+                let verdict = self.with_edge(edge, |edge, cx| edge.receive(cx, key, message).err());
                 verdict.map_or(Ok(()), Err)
             }
             (RelayCmd::SENDME, None) => {
@@ -117,19 +127,61 @@ impl Relay {
                 circuit.extend(&mut self.cx, &mut self.channels, key, message)
             }
             (RelayCmd::TRUNCATE, None) => circuit.truncate(&mut self.cx, &mut self.channels),
-            // The client would wait in vain: for TAP, or for a role that we do not advertise.
-            (
-                RelayCmd::EXTEND
-                | RelayCmd::ESTABLISH_INTRO
-                | RelayCmd::ESTABLISH_RENDEZVOUS
-                | RelayCmd::INTRODUCE1
-                | RelayCmd::RENDEZVOUS1
-                | RelayCmd::CONFLUX_LINK,
-                None,
-            ) => Err(DestroyReason::PROTOCOL),
+            (RelayCmd::PADDING_NEGOTIATE, None) => {
+                circuit.negotiate_padding(&mut self.cx, &mut self.channels, key, message)
+            }
+            (RelayCmd::CONFLUX_LINK, None) => self.link_leg(key, message),
+            (RelayCmd::CONFLUX_LINKED_ACK | RelayCmd::CONFLUX_SWITCH, None) => {
+                let set = circuit
+                    .edge
+                    .and_then(|edge| self.edges.get_mut(edge)?.conflux.as_mut());
+                set.ok_or(DestroyReason::PROTOCOL)?
+                    .control(self.cx.now, key, message)?;
+                self.wake(key);
+                Ok(())
+            }
+            (RelayCmd::ESTABLISH_INTRO, None) => {
+                self.venue().apply_as_introduction_point(key, message)
+            }
+            (RelayCmd::INTRODUCE1, None) => self.venue().introduce(key, message),
+            (RelayCmd::ESTABLISH_RENDEZVOUS, None) => self.venue().await_rendezvous(key, message),
+            (RelayCmd::RENDEZVOUS1, None) => self.venue().rendezvous(key, message),
+            // The client would wait in vain for TAP.
+            (RelayCmd::EXTEND, None) => Err(DestroyReason::PROTOCOL),
             // DROP, and commands from the future (tor-spec §6.1).
             _ => Ok(()),
         }
+    }
+
+    /// Makes a circuit a leg of the conflux set that it names, which may be new.
+    fn link_leg(&mut self, key: CircuitKey, message: Message<'_>) -> Verdict {
+        let request: ConfluxLink = message.decode()?;
+        let may_link = |circuit: &&mut Circuit| {
+            circuit.is_unused() && circuit.has_congestion_control() && !circuit.is_first_hop()
+        };
+        let circuit = self
+            .circuits
+            .get_mut(key)
+            .filter(may_link)
+            .filter(|_| self.cx.params.conflux == 1);
+        // The nonce follows the version. `tor-cell` does not show its bytes.
+        let nonce = message.body.get(1..).and_then(<[u8]>::first_chunk);
+        let (circuit, &nonce) = circuit.zip(nonce).ok_or(DestroyReason::PROTOCOL)?;
+
+        let edge_key = *self
+            .conflux_sets
+            .entry(nonce)
+            .or_insert_with(|| edge_of(&mut self.edges, key, circuit));
+        let edge = self
+            .edges
+            .get_mut(edge_key)
+            .ok_or(DestroyReason::INTERNAL)?;
+        let set = edge
+            .conflux
+            .get_or_insert_with(|| Box::new(Conflux::new(nonce)));
+        let answer = set.link(self.cx.now, key, request.payload())?;
+        (circuit.edge, circuit.role) = (Some(edge_key), Role::Linked);
+        circuit.send(&mut self.cx, &mut self.channels, None, answer)
     }
 
     fn create(&mut self, key: ChannelKey, cell: Cell<'_>) -> Verdict {
@@ -137,24 +189,44 @@ impl Relay {
         if !channel.is_peers_id(cell.circuit_id) || cell.command == ChanCmd::CREATE {
             return Err(DestroyReason::PROTOCOL);
         }
-        let is_first_hop = channel.peer().is_some_and(|peer| peer.id.is_none());
-        let needs_job = cell.command == ChanCmd::CREATE2;
-        if (needs_job && !self.cx.has_time_for_job()) || !self.cx.budget.admit(memory::CIRCUIT) {
+        let (address, cx) = (channel.address.ip(), &mut self.cx);
+        let proven = channel.peer().and_then(|peer| peer.id);
+        let source = proven.map_or(Source::Client(address), |id| Source::Relay(id.rsa));
+        if cx.wakefulness != Wakefulness::Awake {
+            return Err(DestroyReason::HIBERNATING);
+        }
+        if channel.is_limited && !cx.clients.may_create_circuit(cx.now, &cx.params, address) {
             return Err(DestroyReason::RESOURCELIMIT);
+        }
+        let needs_job = cell.command == ChanCmd::CREATE2;
+        let is_too_busy =
+            needs_job && (channel.handshakes_out >= MAX_HANDSHAKES || !cx.has_time_for_job());
+        if needs_job {
+            cx.overload.count_handshake(cx.now, is_too_busy);
+        }
+        if is_too_busy || !cx.budget.admit(memory::CIRCUIT) {
+            return Err(DestroyReason::RESOURCELIMIT);
+        }
+        if channel.wanted.is_none() && proven.is_some() {
+            self.reached_from(address);
         }
         let mut insert = |cx: &mut _| {
             self.circuits.try_insert_with_key(|circuit| {
                 let port = self
                     .channels
                     .attach(cx, key, circuit, Some(cell.circuit_id));
-                port.map(|port| Circuit::new(cx, port, is_first_hop))
+                port.map(|port| Circuit::new(cx, port, source))
                     .ok_or(DestroyReason::INTERNAL)
             })
         };
         if needs_job {
             let onionskin = Onionskin::new(&self.cx, decode_cell(cell.body)?);
             let circuit = insert(&mut self.cx)?;
-            self.cx.run(Work::Create(circuit, onionskin));
+            self.cx.run(Work::Create(key, circuit, onionskin));
+            self.channels
+                .get_mut(key)
+                .into_iter()
+                .for_each(|channel| channel.handshakes_out += 1);
         } else {
             let created = answer_fast(&mut self.cx, &decode_cell(cell.body)?);
             let circuit = insert(&mut self.cx)?;
@@ -173,4 +245,13 @@ impl Relay {
             self.close_circuit(key, reason, None);
         }
     }
+}
+
+/// A circuit's edge, which is made when it is first needed.
+#[inline]
+fn edge_of(edges: &mut SlotMap<EdgeKey, Edge>, key: CircuitKey, circuit: &mut Circuit) -> EdgeKey {
+    let edge = circuit
+        .edge
+        .unwrap_or_else(|| edges.insert_with_key(|edge| Edge::new(edge, key, circuit)));
+    *circuit.edge.insert(edge)
 }

@@ -1,53 +1,102 @@
 //! The state machine: takes each event to the part that it concerns.
 
 mod cells;
+mod directory;
+mod memory;
+mod presence;
+mod quota;
+mod teardown;
 #[cfg(test)]
 mod tests;
 mod upkeep;
 
+use std::collections::HashMap;
 use std::fmt;
 use std::time::Duration;
 
 use slotmap::SlotMap;
 use tor_cell::chancell::msg::DestroyReason;
 
-use crate::channel::{ChannelKey, Channels, Side};
-use crate::circuit::{Circuit, CircuitKey};
+use self::presence::Presence;
+use self::quota::Books;
+use crate::channel::{ChannelKey, Channels};
+use crate::circuit::{CircuitKey, Circuits};
 use crate::context::Context;
-use crate::exit::{Edge, EdgeKey};
+use crate::exit::{Edge, EdgeKey, Nonce};
 use crate::job::Outcome;
-use crate::link::{LinkError, Progress, StepOutcome};
+use crate::limits::Direction;
+use crate::link::{Progress, StepOutcome};
+use crate::onion::{Meetings, Venue};
 use crate::sockets::Owner;
-use crate::{CloseReason, Command, Config, ConfigError, ConnId, Event, Keys, Notice, Now, Usage};
+use crate::{
+    Answer, CloseReason, Command, Config, ConfigError, ConnId, Event, Keys, LookupError, Now,
+    QueryId,
+};
 
 /// A Tor relay that does no I/O and reads no clock. See the [crate's page](crate) for its use.
 pub struct Relay {
     cx: Context,
+    /// As it was given.
+    config: Config,
     channels: Channels,
-    circuits: SlotMap<CircuitKey, Circuit>,
+    circuits: Circuits,
     edges: SlotMap<EdgeKey, Edge>,
+    conflux_sets: HashMap<Nonce, EdgeKey>,
+    meetings: Meetings,
+    presence: Presence,
+    books: Books,
     /// The edges that may have something to send.
     to_flush: Vec<EdgeKey>,
     /// Scratch space for the circuits whose queues have drained.
     woken: Vec<CircuitKey>,
     last_sweep: Duration,
-    reported: Usage,
+    last_refusals_told: Option<Duration>,
 }
 
 impl Relay {
     /// Makes a relay with no connections and no directory.
     pub fn new(config: Config, keys: Keys, now: Now) -> Result<Self, ConfigError> {
-        config.check()?;
-        Ok(Self {
-            cx: Context::new(config, keys, now),
+        let mut relay = Self {
+            cx: Context::new(config.clone(), keys, now),
+            config: config.clone(),
             channels: Channels::default(),
             circuits: SlotMap::default(),
             edges: SlotMap::default(),
+            conflux_sets: HashMap::new(),
+            meetings: Meetings::default(),
+            presence: Presence::new(now),
+            books: Books::new(now),
             to_flush: Vec::new(),
             woken: Vec::new(),
             last_sweep: now.monotonic(),
-            reported: Usage::default(),
-        })
+            last_refusals_told: None,
+        };
+        relay.cx.meter.advance(now);
+        relay.set_config(now, config)?;
+        Ok(relay)
+    }
+
+    /// Goes on under another configuration, with every circuit kept. If that is not valid,
+    /// nothing changes.
+    pub fn set_config(&mut self, now: Now, config: Config) -> Result<(), ConfigError> {
+        config.check()?;
+        self.advance_to(now);
+        self.cx
+            .sockets
+            .throttle
+            .set_limits([config.bandwidth, config.relay_bandwidth]);
+        self.cx.sockets.refill(self.cx.now);
+        self.cx.budget.set_limit(config.memory_limit);
+        self.config = config;
+        self.complete_config();
+        self.cx.update_params();
+        self.realign_quota();
+        if self.config.reevaluates_exit_policy {
+            for edge in self.edges.keys().collect::<Vec<_>>() {
+                self.with_edge(edge, |edge, cx| edge.reevaluate(cx));
+            }
+        }
+        Ok(())
     }
 
     /// Takes one event. Give it all that are ready before polling: cells then share records.
@@ -59,18 +108,26 @@ impl Relay {
             Event::Received(conn, bytes) => self.received(conn, bytes),
             Event::Sent(conn, bytes) => self.cx.sockets.sent(conn, bytes),
             Event::Closed(conn, why) => self.closed(conn, why),
-            Event::Resolved(query, answer) => {
-                if let Some((edge, stream)) = self.cx.resolver.take(query) {
-                    self.with_edge(edge, |edge, cx| edge.resolved(cx, stream, answer));
-                }
-            }
+            Event::AcceptedDirectory(conn, peer) => self.accept_request(conn, peer),
+            Event::Resolved(query, answer) => self.resolved(query, &answer),
             Event::JobDone(result) => self.job_done(*result.0),
+            Event::Loaded(load, records) => {
+                self.cx.budget.queue(records.iter().map(Vec::len).sum());
+                self.cx.desk.loaded(load.0, &records);
+            }
+            Event::OwnTraffic(read, written) => {
+                self.cx.sockets.throttle.count_own(Direction::Read, read);
+                self.cx
+                    .sockets
+                    .throttle
+                    .count_own(Direction::Write, written);
+            }
             Event::Directory(directory) => {
-                self.cx.params = directory.params().clone();
                 self.cx.directory = directory;
+                self.cx.update_params();
             }
             Event::Keys(keys) => self.cx.keys = keys,
-            Event::Timeout => {}
+            Event::Timeout => self.search_for_address(),
         }
         self.enforce_memory_limit();
     }
@@ -81,9 +138,10 @@ impl Relay {
         let start = out.len();
         loop {
             self.flush_edges();
-            let conn = self.cx.sockets.next_scheduled()?;
-            self.transmit(conn, out);
+            let (conn, share) = self.cx.sockets.next_scheduled()?;
+            self.transmit(conn, share, out);
             if out.len() > start {
+                self.cx.sockets.transmitted(conn, out.len() - start, share);
                 return Some(conn);
             }
         }
@@ -91,6 +149,7 @@ impl Relay {
 
     /// The next thing to do, other than sending bytes.
     pub fn poll_command(&mut self) -> Option<Command> {
+        self.start_errand();
         self.cx.sockets.commands.pop_front()
     }
 
@@ -104,7 +163,7 @@ impl Relay {
             Some(Owner::Stream(edge, id)) => {
                 self.with_edge(edge, |edge, cx| edge.connected(cx, id))
             }
-            Some(Owner::Nobody) | None => {}
+            Some(Owner::Directory(_) | Owner::Nobody) | None => {}
         }
     }
 
@@ -114,6 +173,7 @@ impl Relay {
             Some((Owner::Stream(edge, id), true)) => {
                 self.with_edge(edge, |edge, cx| edge.received(cx, id, bytes));
             }
+            Some((Owner::Directory(ticket), true)) => self.read_request(conn, ticket, bytes),
             Some((owner, false)) => {
                 self.cx.sockets.abort(conn);
                 self.disconnected(owner, CloseReason::Other);
@@ -124,6 +184,9 @@ impl Relay {
 
     fn closed(&mut self, conn: ConnId, why: CloseReason) {
         if let Some(owner) = self.cx.sockets.closed(conn) {
+            if why == CloseReason::Exhausted {
+                self.cx.overload.note(self.cx.now);
+            }
             self.disconnected(owner, why);
         }
     }
@@ -134,7 +197,22 @@ impl Relay {
             Owner::Stream(edge, id) => {
                 self.with_edge(edge, |edge, cx| edge.disconnected(cx, id, why))
             }
+            Owner::Directory(ticket) => self.close_request(ticket),
             Owner::Nobody => {}
+        }
+    }
+
+    fn resolved(&mut self, query: QueryId, outcome: &Result<Answer, LookupError>) {
+        self.own_name_resolved(query, outcome);
+        let cx = &mut self.cx;
+        for (edge, stream) in cx.resolver.finish(
+            cx.now,
+            query,
+            outcome,
+            &mut cx.rng,
+            &mut cx.sockets.commands,
+        ) {
+            self.with_edge(edge, |edge, cx| edge.resolved(cx, stream, outcome));
         }
     }
 
@@ -142,10 +220,20 @@ impl Relay {
         self.cx.jobs_out = self.cx.jobs_out.saturating_sub(1);
         match outcome {
             Outcome::Link(key, step) => self.handshake_stepped(key, step),
-            Outcome::Create(key, created) => self.establish(key, created.map(|created| *created)),
-            Outcome::Serve(edge, id, response) => {
-                self.with_edge(edge, |edge, cx| edge.served(cx, id, response));
+            Outcome::Create(channel, key, created) => {
+                if let Some(channel) = self.channels.get_mut(channel) {
+                    channel.handshakes_out -= 1;
+                }
+                self.establish(key, created.map(|created| *created));
             }
+            Outcome::Introduction(key, checked) => {
+                match self.venue().establish_introduction_point(key, checked) {
+                    Ok(Some(older)) => self.close_circuit(older, DestroyReason::FINISHED, None),
+                    Ok(None) => {}
+                    Err(reason) => self.close_circuit(key, reason, None),
+                }
+            }
+            Outcome::Serve(ticket, response) => self.served(ticket, response),
         }
     }
 
@@ -161,6 +249,7 @@ impl Relay {
                 channel.resume_handshake(&mut self.cx, key, handshake)
             }
             Ok(Progress::Open(link)) => {
+                self.heed_authority(&link.peer);
                 if let Some((mut plaintext, mut ciphertext)) =
                     self.channels.open(&mut self.cx, key, *link)
                 {
@@ -171,12 +260,12 @@ impl Relay {
         }
     }
 
-    fn transmit(&mut self, conn: ConnId, out: &mut Vec<u8>) {
+    fn transmit(&mut self, conn: ConnId, share: usize, out: &mut Vec<u8>) {
         let Some(socket) = self.cx.sockets.get_mut(conn) else {
             return;
         };
-        let drained = socket.drain_into(self.cx.now, out);
-        let (credit, backlog) = (socket.send_credit, socket.pending());
+        let drained = socket.drain_into(self.cx.now, share, out);
+        let (credit, backlog) = (socket.send_credit.min(share - drained), socket.pending());
         match socket.owner {
             Owner::Channel(key) if backlog == 0 => {
                 let Some(channel) = self.channels.get_mut(key) else {
@@ -197,8 +286,18 @@ impl Relay {
             Owner::Stream(edge, id) if drained > 0 => {
                 self.with_edge(edge, |edge, cx| edge.drained(cx, id, drained, backlog));
             }
+            Owner::Directory(ticket) if backlog == 0 => self.write_response(conn, ticket),
             Owner::Nobody if backlog == 0 => self.cx.sockets.abort(conn),
             _ => {}
+        }
+    }
+
+    fn venue(&mut self) -> Venue<'_> {
+        Venue {
+            cx: &mut self.cx,
+            channels: &mut self.channels,
+            circuits: &mut self.circuits,
+            meetings: &mut self.meetings,
         }
     }
 
@@ -227,57 +326,16 @@ impl Relay {
 
     fn flush_edges(&mut self) {
         while let Some(key) = self.to_flush.pop() {
-            if let Some(edge) = self.edges.get_mut(key)
-                && let Some(circuit) = self.circuits.get_mut(edge.circuit)
-            {
+            if let Some(edge) = self.edges.get_mut(key) {
                 edge.is_listed = false;
-                if let Err(reason) = edge.flush(&mut self.cx, &mut self.channels, circuit) {
+                if let Err(reason) =
+                    edge.flush(&mut self.cx, &mut self.channels, &mut self.circuits)
+                {
                     let circuit = edge.circuit;
                     self.close_circuit(circuit, reason, None);
                 }
                 self.enforce_memory_limit();
             }
-        }
-    }
-
-    /// Closes a circuit, telling each neighbour but the one on the side that `began` it.
-    fn close_circuit(&mut self, key: CircuitKey, reason: DestroyReason, began: Option<Side>) {
-        let Some(circuit) = self.circuits.remove(key) else {
-            return;
-        };
-        // The next hop is given no reason, which could carry a mark (tor-spec §5.4).
-        let sides = [
-            (Side::Previous, Some(circuit.previous), reason),
-            (Side::Next, circuit.next(), DestroyReason::NONE),
-        ];
-        for (side, port, reason) in sides {
-            if let Some(port) = port {
-                self.channels
-                    .detach(&mut self.cx, port, (began != Some(side)).then_some(reason));
-            }
-        }
-        if let Some(edge) = circuit.edge.and_then(|edge| self.edges.remove(edge)) {
-            edge.release(&mut self.cx);
-        }
-    }
-
-    fn close_channel(&mut self, key: ChannelKey, fault: Option<LinkError>) {
-        let Some(channel) = self.channels.remove(key) else {
-            return;
-        };
-        self.cx.sockets.close(channel.conn);
-        let is_open = channel.peer().is_some();
-        let reason = match fault {
-            _ if is_open => DestroyReason::CHANNEL_CLOSED,
-            Some(LinkError::WrongIdentity) => DestroyReason::OR_IDENTITY,
-            _ => DestroyReason::CONNECTFAILED,
-        };
-        for attachment in channel.attachments() {
-            self.close_circuit(attachment.circuit, reason, Some(attachment.side));
-        }
-        if let Some(fault) = fault.filter(|_| !is_open && channel.wanted.is_some()) {
-            let (peer, cause) = (channel.address, fault.to_string());
-            self.cx.notify(Notice::LinkFailed { peer, cause });
         }
     }
 }

@@ -1,40 +1,38 @@
-//! What time and the memory limit make due.
+//! What time makes due.
 
 use std::time::Duration;
 
 use tor_cell::chancell::msg::DestroyReason;
 
 use super::Relay;
-use crate::channel::ChannelKey;
-use crate::circuit::CircuitKey;
 use crate::context::Timer;
-use crate::sockets::Owner;
-use crate::{Command, ConnId, Notice, Now, memory};
+use crate::onion::Role;
+use crate::{LookupError, Notice, Now};
 
 /// Every coarse time-out is checked this often, which spares each thing a timer of its own.
 const SWEEP: Duration = Duration::from_secs(10);
+/// A relay that waits for its rate limit is not woken more often than this.
+const LEAST_PAUSE: Duration = Duration::from_millis(1);
+const REFUSALS_INTERVAL: Duration = Duration::from_secs(3600);
 /// How long the next hop has to answer CREATE2, its channel's handshake included.
 const EXTEND_TIMEOUT: Duration = Duration::from_secs(90);
 /// How long a client's one-hop circuit is kept after it last had a use.
 const ONE_HOP_IDLE: Duration = Duration::from_secs(3600);
 
-/// What has to be closed to free a queue.
-#[derive(Clone, Copy)]
-enum Holder {
-    Circuit(CircuitKey),
-    Channel(ChannelKey),
-    Socket(ConnId, Owner),
-}
-
 impl Relay {
     /// When, on the monotonic clock, to send [`Event::Timeout`](crate::Event::Timeout) if no
     /// other event has come. It is at most ten seconds away.
     pub fn poll_timeout(&self) -> Duration {
-        let sweep = self.last_sweep + SWEEP;
-        self.cx
-            .timers
-            .first()
-            .map_or(sweep, |(due, _)| sweep.min(*due))
+        let timer = self.cx.timers.first().map(|(due, _)| *due);
+        let throttle = self
+            .cx
+            .sockets
+            .resumes()
+            .map(|time| time.max(self.cx.now.monotonic() + LEAST_PAUSE));
+        [timer, throttle, self.presence.next_search]
+            .into_iter()
+            .flatten()
+            .fold(self.last_sweep + SWEEP, Duration::min)
     }
 
     #[inline]
@@ -42,8 +40,13 @@ impl Relay {
         if now == self.cx.now || now.monotonic() < self.cx.now.monotonic() {
             return;
         }
+        let is_new_second = now.monotonic().as_secs() > self.cx.now.monotonic().as_secs();
         self.cx.now = now;
-        self.cx.meter.advance(now);
+        self.cx.sockets.refill(now);
+        if is_new_second {
+            self.cx.meter.advance(now);
+            self.update_quota();
+        }
         while self
             .cx
             .timers
@@ -54,6 +57,14 @@ impl Relay {
                 Some((_, Timer::Padding(key))) => {
                     if let Some(channel) = self.channels.get_mut(key) {
                         channel.padding_timer_fired(&mut self.cx, key);
+                    }
+                }
+                Some((_, Timer::CircuitPadding(key))) => {
+                    if let Some(circuit) = self.circuits.get_mut(key)
+                        && let Err(reason) =
+                            circuit.padding_timer_fired(&mut self.cx, &mut self.channels, key)
+                    {
+                        self.close_circuit(key, reason, None);
                     }
                 }
                 Some((_, Timer::Pacing(edge, id))) => {
@@ -92,7 +103,10 @@ impl Relay {
                 if circuit.is_extending() && idle > EXTEND_TIMEOUT {
                     return Some((key, DestroyReason::TIMEOUT));
                 }
-                let is_unused = circuit.is_first_hop && circuit.next().is_none() && !has_streams;
+                let is_unused = circuit.is_first_hop()
+                    && circuit.role == Role::Plain
+                    && circuit.next().is_none()
+                    && !has_streams;
                 (is_unused && idle > ONE_HOP_IDLE).then_some((key, DestroyReason::FINISHED))
             })
             .collect();
@@ -103,86 +117,34 @@ impl Relay {
         overdue
             .into_iter()
             .for_each(|(key, reason)| self.close_circuit(key, reason, None));
+        for ticket in self.cx.desk.overdue(self.cx.now) {
+            self.abort_request(ticket);
+        }
+        for query in self.cx.resolver.sweep(self.cx.now) {
+            self.resolved(query, &Err(LookupError::Transient));
+        }
+        self.cx.clients.sweep(self.cx.now);
         self.audit();
-
-        let usage = self.cx.meter.usage();
-        if usage != self.reported {
-            self.reported = usage.clone();
-            self.cx.command(Command::Report(usage));
-        }
+        self.store_history_if_due();
+        self.tell_refusals();
+        self.report();
     }
 
-    #[inline]
-    pub(super) fn enforce_memory_limit(&mut self) {
-        if self.cx.budget.needs_audit() {
-            self.audit();
-        }
-    }
-
-    /// Frees idle buffers and adds up the rest. If that is too much, closes whatever holds the
-    /// oldest data, which is what defeats a client that asks and never reads (Jansen et al., "The
-    /// Sniper Attack").
-    fn audit(&mut self) {
-        let mut fixed = self.circuits.len() * memory::CIRCUIT;
-        let mut queues = Vec::new();
-        for (key, channel) in self.channels.iter_mut() {
-            fixed += channel.trim();
-            queues.extend(channel.backlog().map(|(circuit, bytes, since)| {
-                (
-                    since,
-                    bytes,
-                    circuit.map_or(Holder::Channel(key), Holder::Circuit),
-                )
-            }));
-        }
-        for edge in self.edges.values_mut() {
-            let (streams, bytes, since) = edge.trim();
-            fixed += streams;
-            queues.extend((bytes > 0).then_some((since, bytes, Holder::Circuit(edge.circuit))));
-        }
-        for (conn, socket) in self.cx.sockets.iter_mut() {
-            let holder = Holder::Socket(conn, socket.owner);
-            queues.extend(
-                socket
-                    .trim()
-                    .map(|(bytes, since)| (since, bytes + memory::STREAM, holder)),
-            );
-        }
-        // A clock that stands still would let the timers of what has gone pile up.
-        self.cx.timers.retain(|(_, timer)| match *timer {
-            Timer::Padding(channel) => self.channels.get_mut(channel).is_some(),
-            Timer::Pacing(edge, id) => self.edges.get(edge).is_some_and(|edge| edge.has_stream(id)),
-        });
-
-        let mut total = fixed + queues.iter().map(|(_, bytes, _)| bytes).sum::<usize>();
-        let mut closed = 0;
-        if total > self.cx.budget.target() {
-            queues.sort_unstable_by_key(|&(since, bytes, _)| {
-                (since.as_secs(), std::cmp::Reverse(bytes))
+    fn tell_refusals(&mut self) {
+        let cx = &mut self.cx;
+        let is_due = self
+            .last_refusals_told
+            .is_none_or(|last| cx.now.since(last) >= REFUSALS_INTERVAL);
+        if is_due && (cx.clients.refused != [0; 3] || cx.overload.untold > 0) {
+            self.last_refusals_told = Some(cx.now.monotonic());
+            let [connections, circuits, streams] = std::mem::take(&mut cx.clients.refused);
+            let handshakes = std::mem::take(&mut cx.overload.untold);
+            cx.notify(Notice::Refused {
+                connections,
+                circuits,
+                streams,
+                handshakes,
             });
-            for (_, bytes, holder) in queues {
-                if total <= self.cx.budget.target() {
-                    break;
-                }
-                self.evict(holder);
-                total -= bytes;
-                closed += 1;
-            }
-        }
-        self.cx.budget.audited(total, fixed);
-        if closed > 0 {
-            self.cx.notify(Notice::MemoryShed { closed });
-        }
-    }
-
-    fn evict(&mut self, holder: Holder) {
-        match holder {
-            Holder::Circuit(key) => self.close_circuit(key, DestroyReason::RESOURCELIMIT, None),
-            Holder::Channel(key) => self.close_channel(key, None),
-            Holder::Socket(conn, owner) => {
-                self.cx.sockets.abort(conn);
-                self.disconnected(owner, crate::CloseReason::Exhausted);
-            }
         }
     }
 }

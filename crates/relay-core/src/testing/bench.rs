@@ -4,7 +4,7 @@
 //! cryptography, and the relay needs no back door.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use tor_cell::chancell::{CELL_DATA_LEN, ChanCmd, RawCellBody};
@@ -13,17 +13,17 @@ use tor_cell::relaycell::{RelayCmd, RelayMsg, StreamId};
 use tor_linkspec::LinkSpec;
 
 use super::{address, after, keys};
-use crate::circuit::{Created, Layer, Message, write_message};
+use crate::circuit::{Cipher, Created, Format, Layer, Message, write_message};
 use crate::job::{Outcome, Work};
 use crate::link::{
     Cell, CellReader, Link, Peer, Progress, RecordReader, RecordWriter, StepOutcome,
     keyed_for_tests,
 };
-use crate::{Command, Config, ConnId, Event, JobResult, Relay};
+use crate::{Command, Config, ConnId, Event, Job, JobResult, Relay, Report};
 
-const SEED: [u8; 72] = {
-    let (mut seed, mut at) = ([0; 72], 0);
-    while at < 72 {
+pub(crate) const SEED: [u8; Cipher::SEED_LEN] = {
+    let (mut seed, mut at) = ([0; Cipher::SEED_LEN], 0);
+    while at < seed.len() {
         seed[at] = at as u8;
         at += 1;
     }
@@ -43,6 +43,12 @@ pub(crate) struct Bench {
     pub(crate) stalled: BTreeMap<ConnId, u32>,
     /// What the next circuit handshake agrees on.
     pub(crate) sendme_increment: Option<u8>,
+    /// The latest.
+    pub(crate) report: Report,
+    /// Where the next neighbour says that the relay is.
+    pub(crate) seen_at: Option<IpAddr>,
+    /// Jobs that have been put off, while this is set.
+    pub(crate) held_jobs: Option<Vec<Job>>,
     next_link: Option<Box<Link>>,
     last_conn: u64,
 }
@@ -83,6 +89,9 @@ impl Bench {
             read_credit: BTreeMap::new(),
             stalled: BTreeMap::new(),
             sendme_increment: None,
+            report: Report::default(),
+            seen_at: None,
+            held_jobs: None,
             next_link: None,
             last_conn: 1,
         }
@@ -108,6 +117,9 @@ impl Bench {
                 bytes.clear();
             }
             match self.relay.poll_command() {
+                Some(Command::Run(job)) if self.held_jobs.is_some() => {
+                    self.held_jobs.as_mut().unwrap().push(job)
+                }
                 Some(Command::Run(job)) => {
                     let result = match (*job.0, self.next_link.take()) {
                         (Work::Link(key, _), Some(link)) => {
@@ -123,17 +135,18 @@ impl Bench {
                                 .into(),
                             )
                         }
-                        (Work::Create(key, _), _) => {
+                        (Work::Create(channel, key, _), _) => {
                             let created = Created::for_tests(&SEED, self.sendme_increment);
-                            JobResult(Outcome::Create(key, Some(created.into())).into())
+                            JobResult(Outcome::Create(channel, key, Some(created.into())).into())
                         }
-                        (work, _) => crate::Job(work.into()).run(),
+                        (work, _) => Job(work.into()).run(),
                     };
                     self.relay.handle(now, Event::JobDone(result));
                 }
                 Some(Command::Read(conn, bytes)) => {
                     *self.read_credit.entry(conn).or_default() += bytes as usize
                 }
+                Some(Command::Report(report)) => self.report = report,
                 Some(command) => self.commands.push(command),
                 None => return,
             }
@@ -180,6 +193,7 @@ impl Bench {
                 version: 5,
                 id,
                 is_canonical: id.is_some(),
+                sees_us_at: self.seen_at,
             },
             reader,
             writer,
@@ -244,6 +258,7 @@ impl Bench {
     ) -> SendmeTag {
         let mut sealed = [0; CELL_DATA_LEN];
         write_message(
+            Format::V0,
             &mut sealed,
             command,
             StreamId::new(stream),
@@ -286,7 +301,7 @@ impl Bench {
                 stream,
                 body,
                 ..
-            } = Message::parse(&body, false).unwrap();
+            } = Message::parse(Format::V0, &body, false).unwrap();
             Some(Heard {
                 command,
                 stream: StreamId::get_or_zero(stream),
@@ -297,13 +312,29 @@ impl Bench {
         cells.filter_map(open).collect()
     }
 
+    /// Sends a cell that is not for the relay, and gives what comes out on a joined circuit.
+    #[cfg(test)]
+    pub(crate) fn cross(
+        &mut self,
+        from: &mut Path,
+        to: &mut Path,
+        mut body: RawCellBody,
+    ) -> RawCellBody {
+        from.forward.pass(&mut body);
+        self.send_cell(from.conn, from.id, ChanCmd::RELAY, &body);
+        let (id, _, mut body) = self.cells(to.conn).pop().unwrap();
+        assert_eq!(id, to.id);
+        to.backward.pass(&mut body);
+        body
+    }
+
     /// Takes the connections that the relay has asked for.
     pub(crate) fn dialled(&mut self) -> Vec<(ConnId, SocketAddr)> {
         let asked = self
             .commands
             .extract_if(.., |command| matches!(command, Command::Connect(..)));
         let parts = |command| match command {
-            Command::Connect(conn, peer) => Some((conn, peer)),
+            Command::Connect(conn, peer, _) => Some((conn, peer)),
             _ => None,
         };
         asked.filter_map(parts).collect()

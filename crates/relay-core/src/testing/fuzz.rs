@@ -8,13 +8,15 @@ use tor_cell::relaycell::RelayCmd;
 use tor_cell::relaycell::msg::{Begin, Sendme};
 
 use super::{Bench, Path, address, at, config, keys};
-use crate::circuit::Onionskin;
+use crate::circuit::{Format, Message, Onionskin};
 use crate::context::Context;
-use crate::directory::Request;
+use crate::directory::{Access, Request};
+use crate::limits::{read_history, write_history};
 use crate::link::rehearsal;
 use crate::{
-    Answer, Authority, CloseReason, Command, ConnId, DirectoryAction, DirectoryAgent, Event,
-    ExitPolicy, Identity, LookupError, QueryId, WorkingKeys,
+    Accounting, AccountingStart, Answer, Authority, CloseReason, Command, Config, ConnId,
+    DirectoryAction, DirectoryAgent, Event, ExitPolicy, FamilyKey, Identity, LookupError, QueryId,
+    WorkingKeys,
 };
 
 /// Reads a fuzzer's bytes as choices, and gives zeros once they run out.
@@ -62,7 +64,7 @@ pub fn cells(script: &[u8]) {
         if script.0.is_empty() {
             break;
         }
-        let (action, which) = (script.byte() % 20, usize::from(script.byte()));
+        let (action, which) = (script.byte() % 26, usize::from(script.byte()));
         let (path, stream) = (&mut paths[which % 4], (which / 4 % 4) as u16);
         let (neighbour, dialled) = (neighbours[which % 3], ConnId(2 * (which as u64 % 8 + 1)));
         match action {
@@ -150,6 +152,58 @@ pub fn cells(script: &[u8]) {
                 script.pick(&[quiet, dialled, ConnId(99)]),
                 address(9).into(),
             )),
+            19 => {
+                // Few nonces and cookies, so that circuits meet.
+                let name = [script.byte() % 2; 32];
+                let (command, body) = match script.byte() % 3 {
+                    0 => (
+                        RelayCmd::CONFLUX_LINK,
+                        [&[1][..], &name, &[0; 16], &[script.byte() % 5]].concat(),
+                    ),
+                    1 => (RelayCmd::ESTABLISH_RENDEZVOUS, name[..20].into()),
+                    _ => (RelayCmd::RENDEZVOUS1, name.into()),
+                };
+                bench.say_raw(path, ChanCmd::RELAY, command, 0, &body);
+            }
+            20 => {
+                _ = bench.say_raw(
+                    path,
+                    ChanCmd::RELAY,
+                    RelayCmd::CONFLUX_SWITCH,
+                    0,
+                    &[0, 0, 0, script.byte()],
+                )
+            }
+            21 => {
+                _ = bench.say_raw(
+                    path,
+                    ChanCmd::RELAY,
+                    RelayCmd::PADDING_NEGOTIATE,
+                    0,
+                    &[0, script.byte() % 3, script.byte() % 3, 0, 0, 0, 0, 1],
+                )
+            }
+            22 => {
+                bench.say_raw(path, ChanCmd::RELAY, RelayCmd::BEGIN_DIR, stream, &[]);
+                let request = [b"GET /tor/", script.bytes(), b" HTTP/1.0\r\n\r\n"].concat();
+                bench.say_raw(path, ChanCmd::RELAY, RelayCmd::DATA, stream, &request);
+            }
+            23 => {
+                bench.event(Event::AcceptedDirectory(ConnId(97), address(9).into()));
+                bench.offer(ConnId(97), &mut script.bytes().to_vec());
+            }
+            24 => {
+                let (mut cell, bytes) = ([0; 509], script.bytes());
+                cell[16..]
+                    .iter_mut()
+                    .zip(bytes)
+                    .for_each(|(place, byte)| *place = *byte);
+                assert!(
+                    Message::parse(Format::V1, &cell, false)
+                        .iter()
+                        .all(|message| message.body.len() <= 490)
+                );
+            }
             _ => paths[which % 4] = bench.circuit(neighbour, script.byte().into()),
         }
     }
@@ -219,10 +273,17 @@ pub fn directory(bytes: &[u8]) {
         cx.directory = super::sample_agent().directory().clone();
         cx
     });
-    let mut response = Request::new(&CONTEXT, [b"GET /tor/", bytes].concat()).answer();
-    let mut start = [0; 9];
-    response.take(&mut start);
-    assert_eq!(&start, b"HTTP/1.0 ");
+    let post = format!(
+        "POST /tor/hs/3/publish HTTP/1.0\r\nContent-Length: {}\r\n\r\n",
+        bytes.len()
+    );
+    for start in [&b"GET /tor/"[..], post.as_bytes()] {
+        let (request, mut head) = ([start, bytes].concat(), Vec::new());
+        Request::new(&CONTEXT, request, Access::Anonymous)
+            .answer()
+            .take(9, &mut head);
+        assert_eq!(head, b"HTTP/1.0 ");
+    }
 
     let Some((&choice, body)) = bytes.split_first().filter(|(choice, _)| **choice >= 0xf0) else {
         return;
@@ -242,7 +303,7 @@ pub fn directory(bytes: &[u8]) {
     }
 }
 
-/// Exit policies, authority lines and stored keys.
+/// Exit policies, authority lines, stored keys and the stored history.
 pub fn stored(bytes: &[u8]) {
     if let Ok(identity) = Identity::from_bytes(bytes) {
         Identity::from_bytes(&identity.to_bytes().unwrap()).unwrap();
@@ -250,7 +311,19 @@ pub fn stored(bytes: &[u8]) {
     if let Ok(working) = WorkingKeys::from_bytes(bytes) {
         WorkingKeys::from_bytes(&working.to_bytes().unwrap()).unwrap();
     }
+    if let Ok((history, ledger)) = read_history(bytes) {
+        assert_eq!(write_history(&history, &ledger), bytes);
+        let quota = Some(Accounting::new(bytes.len() as u64));
+        let mut bench = Bench::new(Config {
+            accounting: quota,
+            ..config(0)
+        });
+        bench.relay.restore(bytes).unwrap();
+        bench.wait(Duration::from_secs(40 * 86_400));
+    }
+    let _ = FamilyKey::from_bytes(bytes);
     let text = String::from_utf8_lossy(bytes);
+    let _ = text.parse::<AccountingStart>();
     let _ = text.parse::<Authority>();
     if let Ok(policy) = text.parse::<ExitPolicy>() {
         let items = policy
@@ -276,7 +349,7 @@ mod tests {
     fn run_seeded(target: fn(&[u8]), rounds: usize, longest: usize) {
         let mut rng = fastrand::Rng::with_seed(8);
         for _ in 0..rounds {
-            let highest = rng.choice([20, 255]).unwrap();
+            let highest = rng.choice([26, 255]).unwrap();
             let bytes: Vec<_> = (0..rng.usize(..longest))
                 .map(|_| rng.u8(..=highest))
                 .collect();

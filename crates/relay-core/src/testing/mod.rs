@@ -2,6 +2,8 @@
 
 #![allow(missing_docs, clippy::unwrap_used, clippy::missing_panics_doc)]
 
+#[cfg(test)]
+pub(crate) mod authority;
 mod bench;
 pub mod fuzz;
 
@@ -9,8 +11,11 @@ use std::net::SocketAddrV4;
 use std::sync::OnceLock;
 use std::time::{Duration, UNIX_EPOCH};
 
+#[cfg(test)]
+pub(crate) use bench::SEED;
 pub(crate) use bench::{Bench, Path};
 use tor_linkspec::OwnedCircTarget;
+use tor_llcrypto::pk::curve25519::PublicKey;
 
 use crate::{Config, DirectoryAgent, Identity, Keys, Now, WorkingKeys};
 
@@ -62,6 +67,12 @@ pub fn keys(relay: usize) -> Keys {
     KEYS[relay].get_or_init(certify).clone()
 }
 
+/// The same keys, certified as if they had just been made.
+pub fn keys_at(relay: usize, now: Now) -> Keys {
+    let (identity, working) = stored_keys(relay);
+    Keys::new(&identity, &working.redated(now), now).unwrap()
+}
+
 pub fn address(relay: usize) -> SocketAddrV4 {
     SocketAddrV4::new([127, 0, 1, relay as u8].into(), 9001)
 }
@@ -72,6 +83,7 @@ pub fn config(relay: usize) -> Config {
     let authority = format!("auth0 orport=5000 v3ident={identity} 127.0.0.1:7000 {identity}");
     let mut config = Config::new(address(relay), vec![authority.parse().unwrap()]);
     config.extend_to_private_addresses = true;
+    config.assume_reachable = true;
     config.exit_policy = "reject *:25, reject 10.0.0.0/8, accept *:*"
         .parse()
         .unwrap();
@@ -80,12 +92,21 @@ pub fn config(relay: usize) -> Config {
 
 /// The relay as a client sees it, if it advertised `protocols`.
 pub fn hop(relay: usize, keys: &Keys, protocols: &str) -> OwnedCircTarget {
+    hop_with(relay, keys, keys.onion().ntor_public, protocols)
+}
+
+pub fn hop_with(
+    relay: usize,
+    keys: &Keys,
+    onion_key: PublicKey,
+    protocols: &str,
+) -> OwnedCircTarget {
     let (id, mut hop) = (keys.credentials().id, OwnedCircTarget::builder());
     hop.chan_target()
         .addrs(vec![address(relay).into()])
         .rsa_identity(id.rsa)
         .ed_identity(id.ed25519);
-    hop.ntor_onion_key(keys.onion().ntor_public)
+    hop.ntor_onion_key(onion_key)
         .protocols(protocols.parse().unwrap());
     hop.build().unwrap()
 }

@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod network;
+mod rotation;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,6 +22,7 @@ use tor_rtcompat::SleepProvider;
 const NTOR: &str = "Relay=2 FlowCtrl=1";
 const NTOR_V3: &str = "Relay=2,4 FlowCtrl=1";
 const VEGAS: &str = "Relay=2,4 FlowCtrl=1-2";
+const CGO: &str = "Relay=2-6 FlowCtrl=1-2";
 
 fn path(relays: &[usize], protocols: &str) -> Vec<OwnedCircTarget> {
     relays
@@ -92,6 +94,26 @@ fn three_hops_of_ntor_v3_carry_data() {
 #[test]
 fn three_hops_with_congestion_control_carry_many_windows() {
     carries(VEGAS, 300_001, Duration::ZERO);
+}
+
+#[test]
+fn three_hops_of_counter_galois_onion_carry_many_windows() {
+    carries(CGO, 300_001, Duration::ZERO);
+}
+
+#[test]
+fn hops_with_different_ciphers_share_a_circuit() {
+    Network::new().run(|runtime| async move {
+        let hops = [(0, CGO), (1, NTOR), (2, CGO)]
+            .map(|(relay, protocols)| hop(relay, &keys(relay), protocols));
+        echo(
+            &runtime,
+            &build(&runtime, hops.into()).await.unwrap(),
+            30_001,
+            Duration::ZERO,
+        )
+        .await;
+    });
 }
 
 #[test]

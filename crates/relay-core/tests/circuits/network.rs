@@ -122,7 +122,7 @@ impl Network {
                 }
                 Some(command) => {
                     match command {
-                        Command::Connect(conn, peer) => self.dial((node, conn.0), peer),
+                        Command::Connect(conn, peer, _) => self.dial((node, conn.0), peer),
                         Command::Read(conn, bytes) => self.allow((node, conn.0), bytes),
                         Command::Close(conn) => self.close((node, conn.0)),
                         _ => {}

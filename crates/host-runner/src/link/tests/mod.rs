@@ -51,10 +51,10 @@ impl Rig {
         };
         let log = Arc::new(Log::open(&[target]).unwrap());
         let data = DataDirectory::open(&folder.path().join("data")).unwrap();
-        let (host, failures) = Host::new(log, data, name_servers).unwrap();
+        let (host, failures) = Host::new(log, data, name_servers, Default::default()).unwrap();
         let listener = listen("127.0.0.1:0".parse().unwrap()).unwrap();
         let orport = listener.local_addr().unwrap();
-        let links = HostLink::all(&host, vec![listener], settings()).unwrap();
+        let links = HostLink::all(&host, vec![(listener, false)], settings()).unwrap();
         let [mut control, relay, jobs] = links.map(End::new);
         assert_eq!(control.message(), ToEnclave::Settings(settings()));
         Self {
@@ -69,7 +69,7 @@ impl Rig {
 
     fn accept(&mut self) -> (ConnId, TcpStream) {
         let socket = patient(TcpStream::connect(self.orport).unwrap());
-        let ToEnclave::Accepted { conn, peer } = self.relay.message() else {
+        let ToEnclave::Accepted { conn, peer, .. } = self.relay.message() else {
             panic!("no connection was announced");
         };
         assert_eq!(peer, socket.local_addr().unwrap());

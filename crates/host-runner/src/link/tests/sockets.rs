@@ -113,7 +113,11 @@ fn a_connection_opens_before_its_bytes_come() {
     let mut rig = Rig::new();
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     let (conn, peer) = (id(2), server.local_addr().unwrap());
-    rig.control.say(ToHost::Connect { conn, peer });
+    rig.control.say(ToHost::Connect {
+        conn,
+        peer,
+        is_exit: true,
+    });
     rig.control.grant(conn, 100);
     rig.control.send(conn, b"early");
     let mut socket = patient(server.accept().unwrap().0);
@@ -134,7 +138,11 @@ fn a_refused_connection_is_reported() {
     let any_port: std::net::SocketAddr = "127.0.0.1:0".parse().unwrap();
     socket.bind(&any_port.into()).unwrap();
     let peer = socket.local_addr().unwrap().as_socket().unwrap();
-    rig.relay.say(ToHost::Connect { conn: id(2), peer });
+    rig.relay.say(ToHost::Connect {
+        conn: id(2),
+        peer,
+        is_exit: true,
+    });
     let closed = ToEnclave::Closed(id(2), CloseReason::Refused);
     assert_eq!(rig.relay.message(), closed);
 }
@@ -177,7 +185,9 @@ fn a_stalled_socket_holds_up_no_other_and_loses_nothing() {
         rig.relay.idle();
     }
     assert!(reader.join().unwrap().0 == sent);
-    assert_eq!(rig.relay.credited(stalled), len);
+    // A channel whose bytes have waited is left with a smaller window.
+    let withheld = len - rig.relay.credited(stalled);
+    assert!((1..WINDOW).contains(&withheld), "{withheld}");
 }
 
 #[test]
@@ -279,7 +289,11 @@ fn breaking_the_links_rules_stops_the_relay() {
     stops(too_much, "more than its credit");
     let hosts_id = |rig: &Rig, conn| {
         let peer = rig.orport;
-        encode(&ToHost::Connect { conn, peer })
+        encode(&ToHost::Connect {
+            conn,
+            peer,
+            is_exit: true,
+        })
     };
     stops(hosts_id, "not free");
     stops(|_, _| vec![0; 12], "malformed");

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
-use host_link::{CacheKey, KeyFile, LogEvent, ToEnclave, ToHost};
+use host_link::{CacheKey, CacheRecord, KeyFile, LogEvent, ToEnclave, ToHost};
 use tempfile::TempDir;
 
 use super::{End, Rig, encode, noise, text_of};
@@ -15,16 +15,22 @@ fn mode(path: impl AsRef<Path>) -> u32 {
 }
 
 fn put(end: &mut End, name: u8, value: &[u8]) {
-    end.say(ToHost::CachePut(CacheKey([name; 32]), value.to_vec()));
+    end.say(ToHost::SetCache(CacheKey([name; 32]), Some(value.to_vec())));
 }
 
 fn load_cache(end: &mut End) -> BTreeMap<u8, Vec<u8>> {
-    end.say(ToHost::LoadCache);
+    load_records(end, None)
+}
+
+fn load_records(end: &mut End, keys: Option<Vec<CacheKey>>) -> BTreeMap<u8, Vec<u8>> {
+    end.say(ToHost::LoadCache(keys));
     let mut records = BTreeMap::new();
     loop {
         match end.message() {
-            ToEnclave::Cached(key, value) => assert!(records.insert(key.0[0], value).is_none()),
-            ToEnclave::CacheEnd => return records,
+            ToEnclave::Cached(Some(CacheRecord(key, value))) => {
+                assert!(records.insert(key.0[0], value).is_none())
+            }
+            ToEnclave::Cached(None) => return records,
             other => panic!("unexpected {other:?}"),
         }
     }
@@ -63,7 +69,7 @@ fn key_files_are_private_and_come_back() {
         fs::write(data.join(format!("keys/{name}.sealed.tmp")), "left").unwrap();
         for contents in [noise(300), noise(100)] {
             rig.control.say(ToHost::SaveKeys(file, contents.clone()));
-            assert_eq!(rig.control.message(), ToEnclave::Saved);
+            assert_eq!(rig.control.message(), ToEnclave::Saved(file));
             rig.control.say(ToHost::LoadKeys(file));
             assert_eq!(rig.control.message(), ToEnclave::Keys(Some(contents)));
         }
@@ -122,7 +128,7 @@ fn the_cache_survives_a_kill() {
     put(&mut rig.control, 0, b"small");
     put(&mut rig.control, 1, b"removed");
     put(&mut rig.control, 255, &noise(3 << 20));
-    rig.control.say(ToHost::CacheRemove(CacheKey([1; 32])));
+    rig.control.say(ToHost::SetCache(CacheKey([1; 32]), None));
     rig.control.idle();
 
     let half_a_snapshot = |cache: &Path| {
@@ -131,6 +137,11 @@ fn the_cache_survives_a_kill() {
     let mut rig = after_a_kill(&rig, half_a_snapshot);
     let expected = [(0, b"small".to_vec()), (255, noise(3 << 20))];
     assert!(load_cache(&mut rig.control) == expected.into());
+    let chosen = load_records(
+        &mut rig.control,
+        Some(vec![CacheKey([1; 32]), CacheKey([0; 32])]),
+    );
+    assert_eq!(chosen, [(0, b"small".to_vec())].into());
     assert_eq!(text_of(rig.folder.path().join("log")), "");
 }
 
@@ -140,11 +151,11 @@ fn the_cache_is_read_only_as_fast_as_the_enclave_takes_it() {
     for name in 0..100 {
         put(control, name, &noise(20_000));
     }
-    control.say(ToHost::LoadCache);
+    control.say(ToHost::LoadCache(None));
     control.read();
     assert!(control.link.spill.len() < 21_000);
     control.read_until(|end| end.messages.len() == 101);
-    assert_eq!(control.messages.pop_back(), Some(ToEnclave::CacheEnd));
+    assert_eq!(control.messages.pop_back(), Some(ToEnclave::Cached(None)));
 }
 
 #[test]

@@ -13,9 +13,10 @@ use tor_cell::chancell::msg::{
 use tor_cell::relaycell::extend::{CcResponse, CircRequestExt, CircResponseExt};
 use tor_llcrypto::d::Sha1;
 use tor_llcrypto::pk::curve25519::{EphemeralSecret, PublicKey, SharedSecret};
+use tor_protover::named::RELAY_CRYPT_CGO;
 use zeroize::Zeroizing;
 
-use super::Cipher;
+use super::{Binding, Cipher, Format};
 use crate::Keys;
 use crate::context::Context;
 use crate::params::Params;
@@ -36,19 +37,47 @@ pub(crate) struct Onionskin {
 pub(crate) struct Created {
     pub(super) reply: AnyChanMsg,
     pub(super) cipher: Cipher,
+    pub(super) binding: Binding,
     /// Set if congestion control was agreed.
     pub(super) sendme_increment: Option<u8>,
 }
 
-#[cfg(any(test, feature = "testing"))]
+/// What ntor-v3 can settle.
+#[derive(Clone, Copy)]
+struct Terms {
+    format: Format,
+    sendme_increment: Option<u8>,
+}
+
+impl Terms {
+    const CLASSIC: Self = Self {
+        format: Format::V0,
+        sendme_increment: None,
+    };
+}
+
 impl Created {
-    /// A handshake's outcome without the handshake.
-    pub(crate) fn for_tests(seed: &[u8; Cipher::SEED_LEN], sendme_increment: Option<u8>) -> Self {
+    fn new(reply: impl Into<AnyChanMsg>, seed: &[u8; Cipher::SEED_LEN], terms: Terms) -> Self {
+        let (cipher, binding) = Cipher::new(terms.format, seed);
         Self {
-            reply: Created2::new([]).into(),
-            cipher: Cipher::new(seed),
-            sendme_increment,
+            reply: reply.into(),
+            cipher,
+            binding,
+            sendme_increment: terms.sendme_increment,
         }
+    }
+
+    /// A handshake's outcome without the handshake.
+    #[cfg(any(test, feature = "testing"))]
+    pub(crate) fn for_tests(seed: &[u8; Cipher::SEED_LEN], sendme_increment: Option<u8>) -> Self {
+        Self::new(
+            Created2::new([]),
+            seed,
+            Terms {
+                sendme_increment,
+                ..Terms::CLASSIC
+            },
+        )
     }
 }
 
@@ -62,58 +91,62 @@ impl Onionskin {
     }
 
     pub(crate) fn answer(self) -> Option<Created> {
-        let mut sendme_increment = None;
+        let mut terms = Terms::CLASSIC;
         let (reply, seed) = match self.request.handshake_type() {
             HandshakeType::NTOR => ntor::answer(&self.keys, self.request.body())?,
             HandshakeType::NTOR_V3 => ntor_v3::answer(&self.keys, self.request.body(), |asked| {
-                let (reply, increment) = negotiate(&self.params, asked)?;
-                sendme_increment = increment;
-                Some(reply)
+                negotiate(&self.params, asked, &mut terms)
             })?,
             _ => return None,
         };
-        Some(Created {
-            reply: Created2::new(reply).into(),
-            cipher: Cipher::new(&seed),
-            sendme_increment,
-        })
+        Some(Created::new(Created2::new(reply), &seed, terms))
     }
 }
 
-/// Answers ntor-v3's extensions, and gives the SENDME increment if congestion control is agreed.
-fn negotiate(params: &Params, asked: &[u8]) -> Option<(Vec<u8>, Option<u8>)> {
-    let mut increment = None;
+/// Answers ntor-v3's extensions, and notes what they settle.
+fn negotiate(params: &Params, asked: &[u8], terms: &mut Terms) -> Option<Vec<u8>> {
     // Some clients send nothing at all in place of an empty list.
-    for extension in if asked.is_empty() {
-        Vec::new()
-    } else {
-        CircRequestExt::decode(asked).ok()?
-    } {
+    let extensions = match asked {
+        [] => Vec::new(),
+        _ => CircRequestExt::decode(asked).ok()?,
+    };
+    for extension in extensions {
         match extension {
             CircRequestExt::CcRequest(_) if params.cc_algorithm == VEGAS => {
-                increment = Some(params.sendme_increment as u8);
+                terms.sendme_increment = Some(params.sendme_increment as u8);
             }
-            // We advertise no protocol that can be asked for, and to go on without it would
-            // leave the two ends speaking differently.
-            CircRequestExt::SubprotocolRequest(_) => return None,
+            CircRequestExt::SubprotocolRequest(wanted) => {
+                // To go on without one would leave the two ends speaking differently.
+                if !wanted.contains_only(&[RELAY_CRYPT_CGO].into_iter().collect()) {
+                    return None;
+                }
+                if wanted.contains(RELAY_CRYPT_CGO) {
+                    terms.format = Format::V1;
+                }
+            }
             _ => {}
         }
     }
-    let granted =
-        increment.map(|increment| CircResponseExt::CcResponse(CcResponse::new(increment)));
+    // The v1 format has no room for a stream's SENDME.
+    if terms.format == Format::V1 && terms.sendme_increment.is_none() {
+        return None;
+    }
+    let granted = terms
+        .sendme_increment
+        .map(|increment| CircResponseExt::CcResponse(CcResponse::new(increment)));
     let mut reply = Vec::new();
     CircResponseExt::write_many_onto(granted.as_slice(), &mut reply).ok()?;
-    Some((reply, increment))
+    Some(reply)
 }
 
 /// CREATE_FAST costs a few hashes, and needs no job (tor-spec §5.1.5).
 pub(crate) fn answer_fast(cx: &mut Context, request: &CreateFast) -> Created {
     let ours = Zeroizing::new(cx.rng.random::<[u8; 20]>());
     let (proof, seed) = kdf_tor(request.handshake(), &*ours);
+    let reply = CreatedFast::new([*ours, proof].concat());
     Created {
-        reply: CreatedFast::new([*ours, proof].concat()).into(),
-        cipher: Cipher::new(&seed),
-        sendme_increment: None,
+        binding: proof,
+        ..Created::new(reply, &seed, Terms::CLASSIC)
     }
 }
 
@@ -149,5 +182,31 @@ impl Exchange {
         let y = PublicKey::from(&ephemeral);
         let xy = ephemeral.diffie_hellman(&x);
         (xy.was_contributory() & xb.was_contributory()).then_some(Self { y, xy, xb })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tor_cell::relaycell::extend::CcRequest;
+    use tor_protover::named::RELAY_NTORV3;
+
+    use super::*;
+
+    #[test]
+    fn cgo_needs_congestion_control_and_nothing_else_can_be_asked_for() {
+        for (with_cc, protocol, expected) in [
+            (true, RELAY_CRYPT_CGO, Some(Format::V1)),
+            (false, RELAY_CRYPT_CGO, None),
+            (true, RELAY_NTORV3, None),
+        ] {
+            let mut extensions = vec![CircRequestExt::SubprotocolRequest(
+                [protocol].into_iter().collect(),
+            )];
+            extensions.extend(with_cc.then(|| CircRequestExt::CcRequest(CcRequest::default())));
+            let (mut asked, mut terms) = (Vec::new(), Terms::CLASSIC);
+            CircRequestExt::write_many_onto(&extensions, &mut asked).unwrap();
+            let reply = negotiate(&Params::default(), &asked, &mut terms);
+            assert_eq!(reply.map(|_| terms.format), expected);
+        }
     }
 }

@@ -2,15 +2,21 @@
 
 mod channels;
 mod circuits;
+mod conflux;
+mod dir_port;
+mod limits;
+mod lookups;
+mod onion;
+mod presence;
 mod streams;
 
 use tor_cell::chancell::ChanCmd;
 use tor_cell::chancell::msg::DestroyReason;
 use tor_cell::relaycell::RelayCmd;
-use tor_cell::relaycell::msg::Begin;
+use tor_cell::relaycell::msg::{Begin, EndReason};
 
 use crate::testing::{Bench, Path, config};
-use crate::{Command, ConnId, Event};
+use crate::{Command, ConnId, Event, Notice};
 
 /// A relay with one circuit that comes from relay 1.
 fn bench(sendme_increment: Option<u8>) -> (Bench, Path) {
@@ -62,6 +68,31 @@ impl Bench {
         self.event(Event::Connected(conn));
         assert_eq!(self.commands_heard(path), [RelayCmd::CONNECTED]);
         conn
+    }
+
+    /// Takes what the operator has been told.
+    fn notices(&mut self) -> Vec<Notice> {
+        let told = self
+            .commands
+            .extract_if(.., |command| matches!(command, Command::Notify(_)));
+        let notice = |command| {
+            if let Command::Notify(notice) = command {
+                Some(notice)
+            } else {
+                None
+            }
+        };
+        told.filter_map(notice).collect()
+    }
+
+    /// The reason in the END that a BEGIN gets.
+    fn refusal(&mut self, path: &mut Path, host: &str, port: u16) -> Option<EndReason> {
+        self.say(path, 99, Begin::new(host, port, 0).unwrap());
+        let end = self
+            .hear(path)
+            .pop()
+            .filter(|heard| heard.command == RelayCmd::END);
+        end.map(|end| end.body[0].into())
     }
 
     fn commands_heard(&mut self, path: &mut Path) -> Vec<RelayCmd> {

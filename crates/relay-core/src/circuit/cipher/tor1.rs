@@ -1,4 +1,4 @@
-//! One hop's layer of onion encryption: AES-CTR with a running SHA-1 digest (tor-spec §5.5).
+//! The original cell cipher: AES-CTR with a running SHA-1 digest (tor-spec §5.5).
 
 use cipher::{KeyIvInit, StreamCipher};
 use digest::Digest;
@@ -8,46 +8,16 @@ use tor_cell::relaycell::msg::SendmeTag;
 use tor_llcrypto::cipher::aes::Aes128Ctr;
 use tor_llcrypto::d::Sha1;
 
+use super::Cipher;
+
+pub(super) const SEED_LEN: usize = 2 * 20 + 2 * 16;
 const RECOGNIZED: std::ops::Range<usize> = 1..3;
 const DIGEST: std::ops::Range<usize> = 5..9;
-
-/// Both directions, as the relay uses them.
-pub(crate) struct Cipher {
-    forward: Layer,
-    backward: Layer,
-}
 
 /// One direction.
 pub(crate) struct Layer {
     stream: Aes128Ctr,
     digest: Sha1,
-}
-
-impl Cipher {
-    pub(crate) const SEED_LEN: usize = 2 * 20 + 2 * 16;
-
-    pub(crate) fn new(seed: &[u8; Self::SEED_LEN]) -> Self {
-        let [forward, backward] = Layer::pair(seed);
-        Self { forward, backward }
-    }
-
-    /// Removes our layer from a cell that the client sent. Gives a tag if the cell is for us.
-    #[inline]
-    pub(crate) fn decrypt(&mut self, cell: &mut RawCellBody) -> Option<SendmeTag> {
-        self.forward.open(cell)
-    }
-
-    /// Adds our layer to a cell on its way to the client.
-    #[inline]
-    pub(crate) fn encrypt(&mut self, cell: &mut RawCellBody) {
-        self.backward.stream.apply_keystream(cell);
-    }
-
-    /// Marks a cell as ours and encrypts it.
-    #[inline]
-    pub(crate) fn originate(&mut self, cell: &mut RawCellBody) -> SendmeTag {
-        self.backward.seal(cell)
-    }
 }
 
 impl Layer {
@@ -60,6 +30,11 @@ impl Layer {
                 digest: Sha1::new_with_prefix(&seed[20 * side..][..20]),
             }
         })
+    }
+
+    #[inline]
+    pub(crate) fn pass(&mut self, cell: &mut RawCellBody) {
+        self.stream.apply_keystream(cell);
     }
 
     #[inline]
@@ -98,17 +73,17 @@ mod tests {
     #[test]
     fn a_cell_that_only_looks_recognized_passes_unchanged() {
         let seed = [5; Cipher::SEED_LEN];
-        let (mut relay, [mut client, _]) = (Cipher::new(&seed), Layer::pair(&seed));
+        let ([mut relay, _], [mut client, _]) = (Layer::pair(&seed), Layer::pair(&seed));
         let mut for_later_hop = [0xee; 509];
         for_later_hop[RECOGNIZED].fill(0);
 
         let mut cell = for_later_hop;
-        client.stream.apply_keystream(&mut cell);
-        assert_eq!(relay.decrypt(&mut cell), None);
+        client.pass(&mut cell);
+        assert_eq!(relay.open(&mut cell), None);
         assert_eq!(cell, for_later_hop);
 
         let mut cell = [0; 509];
         let tag = client.seal(&mut cell);
-        assert_eq!(relay.decrypt(&mut cell), Some(tag));
+        assert_eq!(relay.open(&mut cell), Some(tag));
     }
 }

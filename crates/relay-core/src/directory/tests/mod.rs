@@ -1,3 +1,6 @@
+mod cache;
+mod publishing;
+
 use std::time::Duration;
 
 use base64ct::{Base64Unpadded, Encoding};
@@ -151,16 +154,34 @@ fn an_upload_is_repeated_ever_more_slowly_until_it_works() {
 }
 
 fn get(agent: &DirectoryAgent, path: &str, header: &str) -> Result<Option<String>, String> {
+    let outside = [&[1, 4], sample::DESCRIPTOR.as_bytes()].concat();
+    http::body(&serve(agent, path, header, |_| Some(outside.clone())).concat())
+}
+
+/// The pieces of a response. `load` stands for the cache outside.
+fn serve(
+    agent: &DirectoryAgent,
+    path: &str,
+    header: &str,
+    load: impl Fn(&Vec<u8>) -> Option<Vec<u8>>,
+) -> Vec<Vec<u8>> {
     let mut cx = Context::new(config(0), keys(0), at(0));
     cx.directory = agent.directory().clone();
-    let mut response = Request::new(
-        &cx,
-        format!("GET /tor/{path} HTTP/1.0\r\n{header}\r\n").into(),
-    )
-    .answer();
-    let mut bytes = vec![0; 1 << 16];
-    let len = response.take(&mut bytes);
-    http::body(&bytes[..len])
+    let request = format!("GET /tor/{path} HTTP/1.0\r\n{header}\r\n");
+    let (mut response, mut pieces) = (
+        Request::new(&cx, request.into(), Access::Direct).answer(),
+        Vec::new(),
+    );
+    loop {
+        let mut piece = Vec::new();
+        response.take(usize::MAX, &mut piece);
+        pieces.push(piece);
+        let Some(mut rest) = response.rest else {
+            return pieces;
+        };
+        rest.supply(&rest.wanted().iter().filter_map(&load).collect::<Vec<_>>());
+        response = Task::Continue(rest).run();
+    }
 }
 
 #[test]

@@ -1,22 +1,21 @@
 //! Decides what to ask the authorities for, and when.
 
+mod downloads;
+
 use std::collections::{HashMap, VecDeque};
 use std::fmt;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
-use base64ct::{Base64Unpadded, Encoding};
-use rand::RngExt;
-use rand::seq::IteratorRandom;
 use tor_netdoc::doc::authcert::AuthCertKeyIds;
 
-use super::library::{Kind, Library, Refusal};
+use super::library::Library;
 use super::publisher::Publisher;
 use super::retry::Retry;
-use super::{Authority, Consensus, Directory, Flavor, http};
-use crate::{Config, ConfigError, KeyError, Keys, Notice, Now, Usage};
+use super::self_test::Tester;
+use super::{Authority, Directory, Flavor, SelfTest, archive, http};
+use crate::limits::Wakefulness;
+use crate::{Config, ConfigError, KeyError, Keys, Notice, Now, Report};
 
-/// Descriptors asked for in one request.
-const BATCH: usize = 256;
 /// How often the descriptor's age is looked at.
 const REVIEW: Duration = Duration::from_secs(60);
 
@@ -33,7 +32,11 @@ pub enum DirectoryAction {
     Request(RequestId, Authority, Vec<u8>),
     /// Pass this to the relay in [`Event::Directory`](crate::Event::Directory).
     Serve(Directory),
-    /// Store a record under a name, for [`DirectoryAgent::restore`]. It may be lost.
+    /// Build this circuit, and close it again.
+    SelfTest(SelfTest),
+    /// Read the record of this name, and answer with [`DirectoryAgent::handle_loaded`].
+    Load(Vec<u8>),
+    /// Store a record under a name. It may be lost, but must not be changed.
     Store(Vec<u8>, Vec<u8>),
     /// Remove the record of this name.
     Forget(Vec<u8>),
@@ -45,9 +48,13 @@ pub enum DirectoryAction {
 ///
 /// A call may spend a second on parsing, so run it apart from the [`Relay`](crate::Relay).
 pub struct DirectoryAgent {
+    /// As it was given, and with the addresses that the relay has found.
+    given: Config,
     config: Config,
     library: Library,
     publisher: Publisher,
+    /// For IPv4 and for IPv6.
+    testers: [Tester; 2],
     /// By [`Flavor`].
     fetches: [Fetch; 2],
     /// What each request is for, and which authority has it.
@@ -55,6 +62,7 @@ pub struct DirectoryAgent {
     last_request: u64,
     last_review: Duration,
     has_news: bool,
+    is_loading: bool,
     actions: VecDeque<DirectoryAction>,
 }
 
@@ -64,6 +72,8 @@ struct Fetch {
     /// The certificates and descriptors that the consensus names.
     references: Retry,
     has_succeeded: bool,
+    /// The last diff did not apply, so the whole consensus is asked for.
+    shuns_diffs: bool,
 }
 
 enum Errand {
@@ -80,26 +90,22 @@ impl DirectoryAgent {
     /// authority tests a new relay at once, and not again for 20 minutes.
     pub fn new(config: Config, keys: Keys, now: Now) -> Result<Self, ConfigError> {
         config.check()?;
-        let mut trusted: Vec<_> = config
-            .authorities
-            .iter()
-            .map(|one| one.voting_identity)
-            .collect();
-        trusted.sort();
-        trusted.dedup();
         let mut fetches = <[Fetch; 2]>::default();
         fetches
             .iter_mut()
             .for_each(|fetch| fetch.consensus.start_in(now, Duration::ZERO));
         Ok(Self {
-            library: Library::new(trusted),
+            library: Library::new(&config.authorities),
             publisher: Publisher::new(&config, keys, now),
-            config,
+            config: config.completed(Default::default()),
+            given: config,
+            testers: Default::default(),
             fetches,
             requests: HashMap::new(),
             last_request: 0,
             last_review: now.monotonic(),
             has_news: false,
+            is_loading: false,
             actions: VecDeque::new(),
         })
     }
@@ -107,23 +113,13 @@ impl DirectoryAgent {
     /// Takes back the records of [`DirectoryAction::Store`], in any order, before anything else.
     /// Consensuses and certificates are verified again, and descriptors by their digests alone.
     pub fn restore(&mut self, now: Now, records: impl IntoIterator<Item = Vec<u8>>) {
-        let mut consensuses = Vec::new();
-        for record in records {
-            match Kind::of_record(&record) {
-                Some((Kind::Certificate, text)) => {
-                    self.library.add_certificates(text, |_| true);
-                }
-                Some((Kind::Descriptor(flavor), text)) => {
-                    self.library.restore_descriptor(now, flavor, text)
-                }
-                Some((Kind::Consensus(flavor), text)) => {
-                    consensuses.push((flavor, text.to_owned()))
-                }
-                None => {}
-            }
-        }
-        for (flavor, text) in consensuses {
-            if let Ok(consensus) = self.library.add_consensus(now, flavor, &text) {
+        let consensuses = self
+            .library
+            .restore(now, records, self.config.memory_limit / 2);
+        for (flavor, text) in Flavor::ALL.into_iter().zip(consensuses) {
+            if let Some(Ok(consensus)) =
+                text.map(|text| self.library.add_consensus(now, flavor, &text))
+            {
                 self.adopt(now, flavor, &consensus);
             }
         }
@@ -137,12 +133,33 @@ impl DirectoryAgent {
 
     /// Uses renewed keys from now on, and republishes if they show in the descriptor.
     pub fn set_keys(&mut self, keys: Keys) {
-        self.publisher.set_keys(keys);
+        self.publisher.keys = keys;
     }
 
     /// Takes the relay's [`Command::Report`](crate::Command::Report).
-    pub fn set_usage(&mut self, usage: Usage) {
-        self.publisher.usage = usage;
+    pub fn set_report(&mut self, report: Report) {
+        self.config = self.given.completed(report.found);
+        self.publisher.report = report;
+    }
+
+    /// Goes on under another configuration, and republishes if that shows in the descriptor. The
+    /// authorities have to stay the same.
+    pub fn set_config(&mut self, config: Config) -> Result<(), ConfigError> {
+        config.check()?;
+        if config.authorities != self.given.authorities {
+            return Err(ConfigError::Authority(
+                "the authorities cannot change while the relay runs".into(),
+            ));
+        }
+        self.config = config.completed(self.publisher.report.found);
+        self.given = config;
+        Ok(())
+    }
+
+    /// Takes the record of [`DirectoryAction::Load`], or `None` if it is lost.
+    pub fn handle_loaded(&mut self, record: Option<&[u8]>) {
+        self.is_loading = false;
+        self.has_news |= record.is_some_and(|record| self.library.add_base(record));
     }
 
     /// Starts whatever is due. Call it after the other methods, and at
@@ -163,6 +180,20 @@ impl DirectoryAgent {
                 let request = http::post("/tor/", &[&own.descriptor.text, &own.extra_info.text]);
                 self.send(Errand::Upload(own.status.published), authority, request);
             }
+        }
+        if self.is_asleep() {
+            return Ok(());
+        }
+        for (family, tester) in self.testers.iter_mut().enumerate() {
+            let is_proven =
+                self.config.assume_reachable || self.publisher.report.is_reachable[family];
+            let unproven = self
+                .config
+                .orports()
+                .nth(family)
+                .filter(|orport| !is_proven && !orport.ip().is_unspecified());
+            let world = (&self.config, &self.publisher.keys, &self.library.directory);
+            self.actions.extend(tester.poll(now, unproven, world));
         }
         for flavor in Flavor::ALL {
             if self.fetches[flavor as usize].consensus.take_if_due(now) {
@@ -186,8 +217,13 @@ impl DirectoryAgent {
                 return self.uploaded(now, authority, published, body.err());
             }
             Errand::Consensus(flavor) => {
-                let outcome =
-                    body.and_then(|text| self.consider(now, flavor, text, Some(authority)));
+                let base = self.library.directory.shelf(flavor).consensus.as_deref();
+                let text =
+                    body.map(|text| text.map(|text| archive::expand(text, base)).transpose());
+                self.fetches[flavor as usize].shuns_diffs |= matches!(text, Ok(Err(_)));
+                let outcome = text
+                    .flatten()
+                    .and_then(|text| self.consider(now, flavor, text, Some(authority)));
                 (flavor, true, outcome)
             }
             Errand::Certificates(flavor, wanted, waiting) => {
@@ -242,6 +278,11 @@ impl DirectoryAgent {
         match self.library.changes.pop_front() {
             Some((name, Some(record))) => Some(DirectoryAction::Store(name, record)),
             Some((name, None)) => Some(DirectoryAction::Forget(name)),
+            None if self.actions.is_empty() && !self.is_loading => {
+                let name = self.library.next_base()?;
+                self.is_loading = true;
+                Some(DirectoryAction::Load(name))
+            }
             None => self.actions.pop_front(),
         }
     }
@@ -252,150 +293,22 @@ impl DirectoryAgent {
             .fetches
             .iter()
             .flat_map(|fetch| [&fetch.consensus, &fetch.references]);
-        let due = fetches
+        let errands = fetches
+            .chain(self.testers.iter().map(|tester| &tester.retry))
+            .filter(|_| !self.is_asleep());
+        let due = errands
             .chain(&self.publisher.uploads)
             .filter_map(|retry| retry.due);
-        due.fold(self.last_review + REVIEW, Duration::min)
-    }
-
-    fn fetch_consensus(&mut self, flavor: Flavor) {
-        let path = match flavor {
-            Flavor::Microdesc => "/tor/status-vote/current/consensus-microdesc",
-            Flavor::Full => "/tor/status-vote/current/consensus",
+        let review = if self.publisher.is_outdated {
+            Duration::from_secs(1)
+        } else {
+            REVIEW
         };
-        let current = self.library.directory.shelf(flavor).consensus.as_ref();
-        let request = http::get(path, current.map(|consensus| consensus.valid_after));
-        self.send(Errand::Consensus(flavor), self.any_authority(), request);
+        due.fold(self.last_review + review, Duration::min)
     }
 
-    /// Asks for a random part of what is missing, so that one document that nobody has holds up
-    /// no other.
-    fn fetch_references(&mut self, flavor: Flavor) {
-        let is_busy = |(errand, _): &(Errand, usize)| matches!(errand, Errand::Descriptors(other) | Errand::Certificates(other, _, None) if *other == flavor);
-        if self.requests.values().any(is_busy) {
-            return;
-        }
-        let batch = self
-            .library
-            .missing_descriptors(flavor)
-            .sample(&mut rand::rng(), BATCH);
-        let path = match flavor {
-            _ if batch.is_empty() => {
-                let consensus = self.library.directory.shelf(flavor).consensus.as_ref();
-                let missing = consensus
-                    .map(|consensus| self.library.missing_certificates(&consensus.signers));
-                if let Some(missing) = missing.filter(|missing| !missing.is_empty()) {
-                    self.fetch_certificates(flavor, missing, None, self.any_authority());
-                }
-                return;
-            }
-            Flavor::Microdesc => {
-                let digests: Vec<_> = batch
-                    .iter()
-                    .map(|id| Base64Unpadded::encode_string(*id))
-                    .collect();
-                format!("/tor/micro/d/{}", digests.join("-"))
-            }
-            Flavor::Full => {
-                let digests: Vec<_> = batch
-                    .iter()
-                    .map(|id| hex::encode_upper(&id[..20]))
-                    .collect();
-                format!("/tor/server/d/{}", digests.join("+"))
-            }
-        };
-        self.send(
-            Errand::Descriptors(flavor),
-            self.any_authority(),
-            http::get(&path, None),
-        );
-    }
-
-    fn fetch_certificates(
-        &mut self,
-        flavor: Flavor,
-        wanted: Vec<AuthCertKeyIds>,
-        waiting: Option<String>,
-        from: usize,
-    ) {
-        let pair = |ids: &AuthCertKeyIds| {
-            format!(
-                "{}-{}",
-                ids.id_fingerprint.as_hex_upper(),
-                ids.sk_fingerprint.as_hex_upper()
-            )
-        };
-        let path = format!(
-            "/tor/keys/fp-sk/{}",
-            wanted.iter().map(pair).collect::<Vec<_>>().join("+")
-        );
-        self.send(
-            Errand::Certificates(flavor, wanted, waiting),
-            from,
-            http::get(&path, None),
-        );
-    }
-
-    /// Takes a consensus if it is good. Certificates that it needs are asked of its `source`, once.
-    fn consider(
-        &mut self,
-        now: Now,
-        flavor: Flavor,
-        text: Option<String>,
-        source: Option<usize>,
-    ) -> Result<(), String> {
-        let verdict = text.as_ref().map_or(Err(Refusal::NotNewer), |text| {
-            self.library.add_consensus(now, flavor, text)
-        });
-        match (verdict, source) {
-            (Ok(consensus), _) => self.adopt(now, flavor, &consensus),
-            (Err(Refusal::Needs(wanted)), Some(source)) => {
-                self.fetch_certificates(flavor, wanted, text, source)
-            }
-            (Err(Refusal::Needs(_)), None) => {
-                return Err("it lacks the certificates for its consensus".into());
-            }
-            (Err(Refusal::NotNewer), _) => return Err("it has no newer consensus".into()),
-            (Err(Refusal::Bad(cause)), _) => return Err(cause),
-        }
-        Ok(())
-    }
-
-    fn adopt(&mut self, now: Now, flavor: Flavor, consensus: &Consensus) {
-        // A cache fetches in the first half of the next interval, before clients ask (§4.1).
-        let interval =
-            Duration::from_secs(consensus.fresh_until.saturating_sub(consensus.valid_after));
-        let fresh_for = consensus
-            .fresh_until
-            .saturating_sub(now.unix().max(consensus.valid_after));
-        let spread = match consensus.valid_until > now.unix() {
-            true => interval.mul_f32(rand::rng().random_range(0.04..0.5)),
-            false => Duration::ZERO,
-        };
-        let fetch = &mut self.fetches[flavor as usize];
-        fetch
-            .consensus
-            .start_in(now, Duration::from_secs(fresh_for) + spread);
-        fetch.references.start_in(now, Duration::ZERO);
-        let is_first = !std::mem::replace(&mut fetch.has_succeeded, true);
-        self.has_news = true;
-        self.notify(Notice::Consensus {
-            is_first,
-            flavor,
-            valid_after: UNIX_EPOCH + Duration::from_secs(consensus.valid_after),
-            relays: consensus.relays.len(),
-        });
-    }
-
-    fn references_added(&mut self, now: Now, flavor: Flavor, count: usize) -> Result<(), String> {
-        if count == 0 {
-            return Err("it sent none of the documents asked for".into());
-        }
-        self.has_news = true;
-        self.fetches[flavor as usize]
-            .references
-            .start_in(now, Duration::ZERO);
-        Ok(())
+    fn is_asleep(&self) -> bool {
+        self.publisher.report.wakefulness == Wakefulness::Asleep
     }
 
     fn uploaded(&mut self, now: Now, index: usize, published: u64, failure: Option<String>) {
@@ -418,10 +331,6 @@ impl DirectoryAgent {
             }
             Some(_) => {}
         }
-    }
-
-    fn any_authority(&self) -> usize {
-        rand::rng().random_range(0..self.config.authorities.len())
     }
 
     fn send(&mut self, errand: Errand, authority: usize, request: Vec<u8>) {

@@ -1,0 +1,27 @@
+//! What the control thread and the relay's thread tell each other.
+//!
+//! No kind can pile up while the host keeps its reader asleep: of some only the latest is kept,
+//! and of the others only a few are ever out.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use relay_core::{Config, Directory, JobResult, Keys, LoadId, Report};
+
+use crate::mail::Latest;
+
+pub(crate) enum ToWorker {
+    JobDone(JobResult),
+    Loaded(LoadId, Vec<Vec<u8>>),
+    Update(Latest<(Keys, Directory)>),
+    Config(Latest<Config>),
+}
+
+pub(crate) enum ToControl {
+    Load(LoadId, Vec<Vec<u8>>),
+    Report(Latest<Report>),
+    History(Latest<Vec<u8>>),
+}
+
+/// The bytes that the control thread has read and written, and the relay has yet to count.
+pub(crate) type OwnTraffic = Arc<[AtomicU64; 2]>;

@@ -1,0 +1,272 @@
+//! The torrc options that concern the enclave.
+//!
+//! The host runs this same parser first, so that it can name the file and line of an error.
+
+mod exit;
+mod limits;
+mod options;
+mod ports;
+mod units;
+
+use std::fmt;
+
+use relay_core::{Authority, Config, ConfigError, FamilyKey};
+
+use self::options::Options;
+pub use self::ports::Listener;
+use self::ports::Ports;
+
+const OPTIONS: [&str; 30] = [
+    "AccountingMax",
+    "AccountingRule",
+    "AccountingStart",
+    "Address",
+    "AssumeReachable",
+    "BandwidthBurst",
+    "BandwidthRate",
+    "BridgeRelay",
+    "ContactInfo",
+    "DirAuthority",
+    "DirPort",
+    "DirPortFrontPage",
+    "ExitPolicy",
+    "ExitPolicyRejectPrivate",
+    "ExitRelay",
+    "ExtendAllowPrivateAddresses",
+    "FamilyId",
+    "IPv6Exit",
+    "MaxAdvertisedBandwidth",
+    "MaxMemInQueues",
+    "MyFamily",
+    "Nickname",
+    "ORPort",
+    "PublishServerDescriptor",
+    "ReducedExitPolicy",
+    "ReevaluateExitPolicy",
+    "RefuseUnknownExits",
+    "RelayBandwidthBurst",
+    "RelayBandwidthRate",
+    "TestingTorNetwork",
+];
+
+/// No torrc has this option. The host adds it for each family key file, with the contents in hex.
+pub const FAMILY_KEY: &str = "FamilyKey";
+
+const MAX_AUTHORITIES: usize = 64;
+
+/// The options that [`Settings::parse`] reads, as C tor spells them.
+pub fn option_names() -> impl Iterator<Item = &'static str> {
+    OPTIONS.into_iter().chain(limits::DEFENCES)
+}
+
+/// Options that have been checked.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    config: Config,
+    listeners: Vec<Listener>,
+    memory: Option<usize>,
+}
+
+/// An option that cannot be used.
+#[derive(Debug, PartialEq, Eq)]
+pub struct SettingsError {
+    /// Which of the options, unless the fault is that one is missing.
+    pub index: Option<usize>,
+    /// What is wrong.
+    pub cause: String,
+}
+
+impl Settings {
+    /// Reads names from [`option_names`] with their values. That of `DirPortFrontPage` is the
+    /// page itself.
+    pub fn parse(options: &[(String, String)]) -> Result<Self, SettingsError> {
+        let options = Options::new(options)?;
+        let testing = options.flag("TestingTorNetwork")?.unwrap_or(false);
+        let ports = Ports::read(&options, testing)?;
+
+        let mut config = Config::new(ports.ipv4, authorities(&options, testing)?);
+        (config.ipv6_address, config.host_name) = (ports.ipv6, ports.host_name);
+        config.testing_network = testing;
+        config.extend_to_private_addresses = options
+            .flag("ExtendAllowPrivateAddresses")?
+            .unwrap_or(testing);
+        config.assume_reachable = options.flag("AssumeReachable")?.unwrap_or(false);
+        config.front_page = options.text("DirPortFrontPage")?.map(Into::into);
+        limits::read(&options, &mut config)?;
+        exit::read(&options, &mut config)?;
+        read_publishing(&options, &mut config)?;
+        read_family(&options, &mut config)?;
+        config.check().map_err(|error| {
+            let name = match error {
+                ConfigError::Nickname => "Nickname",
+                ConfigError::Contact => "ContactInfo",
+                ConfigError::Family => "MyFamily",
+                _ => "ORPort",
+            };
+            options.blame(name, error)
+        })?;
+        Ok(Self {
+            config,
+            listeners: ports.listeners,
+            memory: limits::memory(&options)?,
+        })
+    }
+
+    /// Where the host is to accept connections for the relay.
+    pub fn listeners(&self) -> &[Listener] {
+        &self.listeners
+    }
+
+    /// An option that differs in `new`, and cannot change while the relay runs.
+    pub fn needs_restart(&self, new: &Self) -> Option<&'static str> {
+        let (was, is) = (&self.config, &new.config);
+        let changes = [
+            (self.listeners != new.listeners, "ORPort or DirPort"),
+            (
+                was.testing_network != is.testing_network,
+                "TestingTorNetwork",
+            ),
+            (was.authorities != is.authorities, "DirAuthority"),
+            (was.is_bridge != is.is_bridge, "BridgeRelay"),
+        ];
+        changes
+            .into_iter()
+            .find_map(|(has_changed, name)| has_changed.then_some(name))
+    }
+
+    /// Whether `TestingTorNetwork` is set.
+    pub fn testing_network(&self) -> bool {
+        self.config.testing_network
+    }
+
+    pub(crate) fn nickname(&self) -> &str {
+        &self.config.nickname
+    }
+
+    /// Queues get at most half of a fixed heap. The rest is for the directory and fragmentation.
+    pub(crate) fn config(&self, heap: Option<usize>) -> Config {
+        let mut config = self.config.clone();
+        let most = heap.map(|heap| heap / 2);
+        config.memory_limit = self
+            .memory
+            .into_iter()
+            .chain(most)
+            .min()
+            .unwrap_or(config.memory_limit);
+        config
+    }
+
+    /// The settings that decide whom the enclave trusts. The working keys are sealed under them,
+    /// so that a host cannot start the same image with others and still use those keys.
+    pub(crate) fn claims(&self) -> Vec<u8> {
+        let mut authorities: Vec<_> = self
+            .config
+            .authorities
+            .iter()
+            .map(Authority::voting_identity)
+            .collect();
+        authorities.sort_unstable();
+        [
+            &[u8::from(self.config.testing_network)],
+            authorities.as_flattened(),
+        ]
+        .concat()
+    }
+}
+
+impl fmt::Display for SettingsError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cause)
+    }
+}
+
+impl std::error::Error for SettingsError {}
+
+fn authorities(options: &Options<'_>, testing: bool) -> Result<Vec<Authority>, SettingsError> {
+    let given = options.all("DirAuthority", |line| {
+        line.parse().map_err(|error: ConfigError| error.to_string())
+    })?;
+    match given.len() {
+        0 if testing => Err(options.blame(
+            "TestingTorNetwork",
+            "a test network needs DirAuthority lines of its own",
+        )),
+        0 => Ok(Authority::public()),
+        1..=MAX_AUTHORITIES => Ok(given),
+        _ => Err(options.blame(
+            "DirAuthority",
+            format!("there are more than {MAX_AUTHORITIES} authorities"),
+        )),
+    }
+}
+
+fn read_publishing(options: &Options<'_>, config: &mut Config) -> Result<(), SettingsError> {
+    config.contact = options.text("ContactInfo")?;
+    if let Some(nickname) = options.text("Nickname")? {
+        config.nickname = nickname;
+    }
+    let read = |value: &str| match &*value.to_ascii_lowercase() {
+        "0" => Ok(false),
+        "1" | "v3" | "bridge" => Ok(true),
+        _ => Err("the value must be 0 or 1".into()),
+    };
+    config.publishes = options
+        .last("PublishServerDescriptor", read)?
+        .unwrap_or(true);
+    config.is_bridge = options.flag("BridgeRelay")?.unwrap_or(false);
+    if config.is_bridge && config.publishes {
+        return Err(options.blame(
+            "BridgeRelay",
+            "Sealion does not publish to the bridge authority. \
+             Add PublishServerDescriptor 0, and hand the bridge's address out yourself",
+        ));
+    }
+    Ok(())
+}
+
+fn read_family(options: &Options<'_>, config: &mut Config) -> Result<(), SettingsError> {
+    let member = |word: &str| {
+        // A fingerprint may lack its dollar sign, or have a nickname after it.
+        let id = word
+            .trim_start_matches('$')
+            .split(['=', '~'])
+            .next()
+            .unwrap_or(word);
+        if id.len() == 40 {
+            format!("${id}")
+        } else {
+            word.into()
+        }
+    };
+    let words = |list: &str| {
+        Ok(list
+            .split([',', ' ', '\t'])
+            .filter(|word| !word.is_empty())
+            .map(member)
+            .collect::<Vec<_>>())
+    };
+    config.family = options.all("MyFamily", words)?.concat();
+
+    let key = |text: &str| {
+        Ok(hex::decode(text)
+            .ok()
+            .and_then(|file| FamilyKey::from_bytes(&file).ok()))
+    };
+    let keys = options.all(FAMILY_KEY, key)?;
+    let named = |id: &str| {
+        let found: Vec<_> = keys
+            .iter()
+            .flatten()
+            .filter(|key| id == "*" || key.id() == id)
+            .cloned()
+            .collect();
+        match found.is_empty() {
+            true => Err("its .secret_family_key file is not in the keys folder, or in FamilyKeyDirectory if that is set".into()),
+            false => Ok(found),
+        }
+    };
+    config.family_keys = options.all("FamilyId", named)?.concat();
+    config.family_keys.sort_by_key(FamilyKey::id);
+    config.family_keys.dedup_by_key(|key| key.id());
+    Ok(())
+}

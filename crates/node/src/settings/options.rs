@@ -1,0 +1,97 @@
+//! Reading an option's values, and blaming the right line for a bad one.
+
+use super::{FAMILY_KEY, SettingsError, option_names};
+
+const MAX_OPTIONS: usize = 2000;
+
+pub(super) struct Options<'a>(&'a [(String, String)]);
+
+impl<'a> Options<'a> {
+    pub(super) fn new(options: &'a [(String, String)]) -> Result<Self, SettingsError> {
+        if options.len() > MAX_OPTIONS {
+            let cause = format!("there are more than {MAX_OPTIONS} options");
+            return Err(SettingsError {
+                index: Some(MAX_OPTIONS),
+                cause,
+            });
+        }
+        match options.iter().position(|(name, _)| !is_known(name)) {
+            None => Ok(Self(options)),
+            index => Err(SettingsError {
+                index,
+                cause: "there is no such option".into(),
+            }),
+        }
+    }
+
+    /// Reads every value of an option.
+    pub(super) fn all<T>(
+        &self,
+        name: &str,
+        read: impl Fn(&'a str) -> Result<T, String>,
+    ) -> Result<Vec<T>, SettingsError> {
+        let found = self
+            .0
+            .iter()
+            .enumerate()
+            .filter(|(_, (other, _))| other == name);
+        found
+            .map(|(index, (_, value))| {
+                read(value).map_err(|cause| SettingsError {
+                    index: Some(index),
+                    cause,
+                })
+            })
+            .collect()
+    }
+
+    pub(super) fn last<T>(
+        &self,
+        name: &str,
+        read: impl Fn(&'a str) -> Result<T, String>,
+    ) -> Result<Option<T>, SettingsError> {
+        Ok(self.all(name, read)?.pop())
+    }
+
+    pub(super) fn flag(&self, name: &str) -> Result<Option<bool>, SettingsError> {
+        self.last(name, |value| {
+            boolean(value).ok_or("the value must be 0 or 1".into())
+        })
+    }
+
+    /// An error at the option's last line.
+    pub(super) fn blame(&self, name: &str, cause: impl ToString) -> SettingsError {
+        let index = self.0.iter().rposition(|(other, _)| other == name);
+        SettingsError {
+            index,
+            cause: cause.to_string(),
+        }
+    }
+
+    /// `None` for `auto`, or if it is not set.
+    pub(super) fn flag_or_auto(&self, name: &str) -> Result<Option<bool>, SettingsError> {
+        let read = |value: &str| match boolean(value) {
+            None if !value.eq_ignore_ascii_case("auto") => {
+                Err("the value must be 0, 1 or auto".into())
+            }
+            chosen => Ok(chosen),
+        };
+        Ok(self.last(name, read)?.flatten())
+    }
+
+    pub(super) fn text(&self, name: &str) -> Result<Option<String>, SettingsError> {
+        self.last(name, |text| Ok(text.to_owned()))
+    }
+}
+
+fn is_known(name: &str) -> bool {
+    name == FAMILY_KEY || option_names().any(|known| known == name)
+}
+
+fn boolean(value: &str) -> Option<bool> {
+    match value {
+        "0" => Some(false),
+        "1" => Some(true),
+        _ => None,
+    }
+}

@@ -1,0 +1,154 @@
+//! Where the relay listens, and what it publishes as its addresses.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6};
+
+use relay_core::unstable::is_private;
+
+use super::SettingsError;
+use super::options::Options;
+
+/// A socket for the host to listen on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Listener {
+    /// Where.
+    pub address: SocketAddr,
+    /// Whether it is a DirPort, and not an ORPort.
+    pub is_directory: bool,
+    /// Whether it is the IPv6 half of a bare port number, which a machine may not have.
+    pub is_optional: bool,
+}
+
+pub(super) struct Ports {
+    pub(super) listeners: Vec<Listener>,
+    pub(super) ipv4: SocketAddrV4,
+    pub(super) ipv6: Option<SocketAddrV6>,
+    pub(super) host_name: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+struct Port {
+    listener: Listener,
+    listens: bool,
+    is_advertised: bool,
+}
+
+impl Ports {
+    pub(super) fn read(options: &Options<'_>, testing: bool) -> Result<Self, SettingsError> {
+        let orports = options
+            .all("ORPort", |value| parse_port(value, false))?
+            .concat();
+        let dirports = options
+            .all("DirPort", |value| parse_port(value, true))?
+            .concat();
+        let given = options.all("Address", |value| parse_address(value, testing))?;
+        let published = |is_ipv6: bool| {
+            let port = orports
+                .iter()
+                .find(|port| port.is_advertised && port.listener.address.is_ipv6() == is_ipv6)?;
+            let mut address = port.listener.address;
+            match given.iter().flatten().rfind(|ip| ip.is_ipv6() == is_ipv6) {
+                Some(&ip) => address.set_ip(ip),
+                // Behind NAT, or under a name, the true address has to be found out.
+                None if given.iter().any(Result::is_err)
+                    || (!testing && is_private(address.ip())) =>
+                {
+                    address.set_ip(if is_ipv6 {
+                        Ipv6Addr::UNSPECIFIED.into()
+                    } else {
+                        Ipv4Addr::UNSPECIFIED.into()
+                    });
+                }
+                None => {}
+            }
+            Some(address)
+        };
+        let (Some(SocketAddr::V4(ipv4)), true) =
+            (published(false), orports.iter().any(|port| port.listens))
+        else {
+            return Err(options.blame(
+                "ORPort",
+                "a relay needs an ORPort that it listens on, and an IPv4 one that it advertises",
+            ));
+        };
+        let ipv6 = match published(true) {
+            Some(SocketAddr::V6(address)) => Some(address),
+            _ => None,
+        };
+        let open = orports.iter().chain(&dirports).filter(|port| port.listens);
+        Ok(Self {
+            listeners: open.map(|port| port.listener).collect(),
+            ipv4,
+            ipv6,
+            host_name: given.into_iter().filter_map(Result::err).next_back(),
+        })
+    }
+}
+
+/// An address, or else a name to look it up under.
+fn parse_address(value: &str, testing: bool) -> Result<Result<IpAddr, String>, String> {
+    let bare = value
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'));
+    let name = value.strip_suffix('.').unwrap_or(value);
+    let is_label = |label: &str| {
+        (1..=63).contains(&label.len())
+            && label
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+    };
+    let is_name = name.len() <= 253
+        && name.split('.').all(is_label)
+        && name.ends_with(|last: char| last.is_ascii_alphabetic());
+    match bare.unwrap_or(value).parse() {
+        Ok(address) if !testing && is_private(address) => {
+            Err("this address is private. Give the public one, or leave Address out".into())
+        }
+        Ok(address) => Ok(Ok(address)),
+        Err(_) if is_name => Ok(Err(name.to_ascii_lowercase())),
+        Err(_) => Err("the value must be an IPv4 address, an IPv6 address or a host name".into()),
+    }
+}
+
+/// A bare port number stands for both families, and 0 for none.
+fn parse_port(value: &str, is_directory: bool) -> Result<Vec<Port>, String> {
+    let mut words = value.split_ascii_whitespace();
+    let place = words.next().unwrap_or("");
+    let mut addresses: Vec<SocketAddr> = match (place.parse::<u16>(), place.parse()) {
+        (Ok(port), _) => vec![
+            (Ipv4Addr::UNSPECIFIED, port).into(),
+            (Ipv6Addr::UNSPECIFIED, port).into(),
+        ],
+        (_, Ok(address)) => vec![address],
+        _ => {
+            return Err("the value must be a port up to 65535, or an IP address and a port".into());
+        }
+    };
+    let (mut listens, mut is_advertised) = (true, true);
+    for flag in words {
+        match &*flag.to_ascii_lowercase() {
+            "nolisten" => listens = false,
+            "noadvertise" => is_advertised = false,
+            "ipv4only" => addresses.retain(SocketAddr::is_ipv4),
+            "ipv6only" => addresses.retain(SocketAddr::is_ipv6),
+            _ => return Err(format!("the flag {flag:?} is not supported here")),
+        }
+        if addresses.is_empty() {
+            return Err(format!("the flag {flag:?} leaves it no address"));
+        }
+    }
+    let port = |(index, address)| Port {
+        listener: Listener {
+            address,
+            is_directory,
+            is_optional: index > 0,
+        },
+        listens,
+        is_advertised,
+    };
+    Ok(addresses
+        .into_iter()
+        .filter(|address| address.port() != 0)
+        .enumerate()
+        .map(port)
+        .collect())
+}

@@ -1,0 +1,135 @@
+//! The limit on the bytes a second that the relay's sockets read and write.
+
+use std::time::Duration;
+
+use super::Bucket;
+use crate::Now;
+
+/// A throttled relay wakes when this many seconds' worth of bytes has accrued.
+const TICK: f64 = 0.004;
+/// The least that a socket is given in its turn: less would waste much on TLS and TCP headers.
+const LEAST_SHARE: usize = 4096;
+const LEAST_WINDOW: usize = 16 * 1024;
+/// Reading runs a little freer than writing. Cells then wait here, where a quiet circuit can pass
+/// a busy one, and not in the kernel's buffers, where none can.
+const READ_RATE_FACTOR: f64 = 17.0 / 16.0;
+const READ_BURST_FACTOR: f64 = 2.0;
+
+/// A token bucket's settings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RateLimit {
+    /// The average, in bytes a second, in each direction.
+    pub rate: u64,
+    /// The bytes that may go at once after a pause.
+    pub burst: u64,
+}
+
+impl RateLimit {
+    /// A limit with these settings.
+    pub fn new(rate: u64, burst: u64) -> Self {
+        Self { rate, burst }
+    }
+
+    fn of(self, direction: Direction) -> (f64, f64) {
+        let (rate, burst) = (self.rate as f64, self.burst as f64);
+        match direction {
+            Direction::Read => (rate * READ_RATE_FACTOR, burst * READ_BURST_FACTOR),
+            Direction::Write => (rate, burst),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Throttle {
+    /// For all traffic, and for that of others.
+    lanes: [Option<Lane>; 2],
+    /// All bytes since the accounts last took them, read and written.
+    pub(crate) uncounted: [u64; 2],
+}
+
+/// One limit, with a bucket for each direction.
+struct Lane {
+    limit: RateLimit,
+    buckets: [Bucket; 2],
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Direction {
+    Read,
+    Write,
+}
+
+impl Throttle {
+    pub(crate) fn set_limits(&mut self, limits: [Option<RateLimit>; 2]) {
+        for (lane, limit) in self.lanes.iter_mut().zip(limits) {
+            let buckets = lane.take().map(|lane| lane.buckets).unwrap_or_default();
+            *lane = limit.map(|limit| Lane { limit, buckets });
+        }
+    }
+
+    pub(crate) fn refill(&mut self, now: Now) {
+        for lane in self.lanes.iter_mut().flatten() {
+            for direction in [Direction::Read, Direction::Write] {
+                lane.buckets[direction as usize].refill(now, lane.limit.of(direction).0);
+            }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn count(&mut self, direction: Direction, bytes: usize) {
+        self.count_own(direction, bytes as u64);
+        if let Some(lane) = &mut self.lanes[1] {
+            lane.buckets[direction as usize].spend(bytes as f64);
+        }
+    }
+
+    /// Counts bytes that are not relayed for anyone.
+    #[inline]
+    pub(crate) fn count_own(&mut self, direction: Direction, bytes: u64) {
+        let side = direction as usize;
+        self.uncounted[side] = self.uncounted[side].saturating_add(bytes);
+        if let Some(lane) = &mut self.lanes[0] {
+            lane.buckets[side].spend(bytes as f64);
+        }
+    }
+
+    /// The bytes that may go now, or `None` if there is no limit.
+    #[inline]
+    pub(crate) fn level(&self, direction: Direction) -> Option<usize> {
+        let level = |lane: &Lane| {
+            lane.buckets[direction as usize].level(lane.limit.of(direction).1) as usize
+        };
+        self.lanes.iter().flatten().map(level).min()
+    }
+
+    /// How far a socket may read ahead, or `None` while no more is to be allowed.
+    #[inline]
+    pub(crate) fn read_window(&self, usual: usize) -> Option<usize> {
+        let windows = self
+            .lanes
+            .iter()
+            .flatten()
+            .map(|lane| ((lane.limit.rate / 32) as usize).max(LEAST_WINDOW));
+        (self.level(Direction::Read) != Some(0)).then(|| windows.fold(usual, usize::min))
+    }
+
+    /// How much one of `contenders` may write now, or `None` if it has to wait.
+    #[inline]
+    pub(crate) fn write_share(&self, contenders: usize) -> Option<usize> {
+        match self.level(Direction::Write) {
+            None => Some(usize::MAX),
+            Some(0) => None,
+            Some(level) => Some((level / contenders.max(1)).max(LEAST_SHARE)),
+        }
+    }
+
+    /// When it is worth trying again.
+    pub(crate) fn resumes(&self, direction: Direction) -> Option<Duration> {
+        let when = |lane: &Lane| {
+            let (rate, burst) = lane.limit.of(direction);
+            lane.buckets[direction as usize].time_of(rate * TICK, rate, burst)
+        };
+        self.lanes.iter().flatten().map(when).max()
+    }
+}

@@ -1,0 +1,104 @@
+//! Keeping within the memory limit.
+
+use tor_cell::chancell::msg::DestroyReason;
+
+use super::Relay;
+use crate::channel::ChannelKey;
+use crate::circuit::CircuitKey;
+use crate::context::Timer;
+use crate::directory::Ticket;
+use crate::limits::memory;
+use crate::sockets::Owner;
+use crate::{ConnId, Notice};
+
+/// What has to be closed to free a queue.
+#[derive(Clone, Copy)]
+enum Holder {
+    Circuit(CircuitKey),
+    Channel(ChannelKey),
+    Socket(ConnId, Owner),
+    Request(Ticket),
+}
+
+impl Relay {
+    #[inline]
+    pub(super) fn enforce_memory_limit(&mut self) {
+        if self.cx.budget.needs_audit() {
+            self.audit();
+        }
+    }
+
+    /// Frees idle buffers and adds up the rest. If that is too much, closes whatever holds the
+    /// oldest data, which is what defeats a client that asks and never reads (Jansen et al., "The
+    /// Sniper Attack").
+    pub(super) fn audit(&mut self) {
+        let mut fixed = self.circuits.len() * memory::CIRCUIT;
+        let mut queues = Vec::new();
+        for (key, channel) in self.channels.iter_mut() {
+            fixed += channel.trim();
+            queues.extend(channel.backlog().map(|(circuit, bytes, since)| {
+                (
+                    since,
+                    bytes,
+                    circuit.map_or(Holder::Channel(key), Holder::Circuit),
+                )
+            }));
+        }
+        for edge in self.edges.values_mut() {
+            let (streams, bytes, since) = edge.trim();
+            fixed += streams;
+            queues.extend((bytes > 0).then_some((since, bytes, Holder::Circuit(edge.circuit))));
+        }
+        for (conn, socket) in self.cx.sockets.iter_mut() {
+            let holder = Holder::Socket(conn, socket.owner);
+            queues.extend(
+                socket
+                    .trim()
+                    .map(|(bytes, since)| (since, bytes + memory::STREAM, holder)),
+            );
+        }
+        for (ticket, bytes, since) in self.cx.desk.trim() {
+            queues.push((since, bytes + memory::STREAM, Holder::Request(ticket)));
+        }
+        self.cx.sockets.trim();
+        // A clock that stands still would let the timers of what has gone pile up.
+        self.cx.timers.retain(|(_, timer)| match *timer {
+            Timer::Padding(channel) => self.channels.get_mut(channel).is_some(),
+            Timer::CircuitPadding(_) => true,
+            Timer::Pacing(edge, id) => self.edges.get(edge).is_some_and(|edge| edge.has_stream(id)),
+        });
+
+        let mut total = fixed + queues.iter().map(|(_, bytes, _)| bytes).sum::<usize>();
+        let mut closed = 0;
+        if total > self.cx.budget.target() {
+            queues.sort_unstable_by_key(|&(since, bytes, _)| {
+                (since.as_secs(), std::cmp::Reverse(bytes))
+            });
+            for (_, bytes, holder) in queues {
+                if total <= self.cx.budget.target() {
+                    break;
+                }
+                self.evict(holder);
+                total -= bytes;
+                closed += 1;
+            }
+        }
+        self.cx.budget.audited(total, fixed);
+        if closed > 0 {
+            self.cx.overload.note(self.cx.now);
+            self.cx.notify(Notice::MemoryShed { closed });
+        }
+    }
+
+    fn evict(&mut self, holder: Holder) {
+        match holder {
+            Holder::Circuit(key) => self.close_circuit(key, DestroyReason::RESOURCELIMIT, None),
+            Holder::Channel(key) => self.close_channel(key, None),
+            Holder::Request(ticket) => self.abort_request(ticket),
+            Holder::Socket(conn, owner) => {
+                self.cx.sockets.abort(conn);
+                self.disconnected(owner, crate::CloseReason::Exhausted);
+            }
+        }
+    }
+}
