@@ -1,50 +1,97 @@
-"""Tests the binary in $SEALION among C tor nodes, in one private network for each EnclaveMode."""
+"""Tests the binary in $SEALION among C tor nodes, in private networks."""
 
 import argparse
 import contextlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+import arti
+import exit_rules
+import floods
 import lifecycle
 import orport
+import presence
+import protocols
 from tornet import Failure, Network, NodeSpec, Role, enter_private_network, interop
+from tornet.interop import FOREIGN
 
 MODES = ("emulated", "none")
-INTEROP = (
-    "listed",
-    "guard",
-    "middle",
-    "exit",
-    "resolve",
-    "exit-policy",
-    "begin-dir",
-    "stock-client",
-)
-CHECKS: dict[str, interop.Check] = {
-    **{name: interop.RELAY_CHECKS[name] for name in INTEROP},
-    "three-hops": interop.carries(("foreign1", "foreign2", interop.FOREIGN)),
-    **orport.CHECKS,
-    **lifecycle.CHECKS,
-}
 LOG_LINES = 25
 
 
-def run_mode(command: Sequence[str], names: Sequence[str], keep: Path | None) -> int:
-    """Prints a line for each check, and returns how many passed."""
-    relays = [
-        *interop.relays_for(command, names),
-        *(NodeSpec(name, Role.RELAY, command) for name in ("foreign1", "foreign2")),
+@dataclass(frozen=True)
+class Suite:
+    """Checks that share a network."""
+
+    name: str
+    relays: Callable[[Sequence[str]], list[NodeSpec]]
+    checks: dict[str, interop.Check]
+    modes: Sequence[str] = MODES[:1]
+    """Those that it runs in, unless --mode names one."""
+
+
+def five_copies(command: Sequence[str]) -> list[NodeSpec]:
+    return interop.relays_for(command, ["onion"])
+
+
+def full_exit(command: Sequence[str]) -> list[NodeSpec]:
+    return [
+        NodeSpec(FOREIGN, Role.EXIT, command, exit_rules.OPTIONS),
+        NodeSpec(floods.VICTIM, Role.RELAY, command, floods.OPTIONS),
+        # C tor extends over IPv6 only if it has such an ORPort itself.
+        NodeSpec("relay0", Role.RELAY, options=["ORPort [::1]:5500"]),
+        NodeSpec("exit0", Role.EXIT),
     ]
+
+
+SUITES = (
+    Suite(
+        "interop",
+        five_copies,
+        {
+            **interop.RELAY_CHECKS,
+            "three-hops": interop.carries(("foreign1", "foreign2", FOREIGN)),
+            **protocols.CHECKS,
+            **orport.CHECKS,
+            **lifecycle.CHECKS,
+        },
+        MODES,
+    ),
+    Suite(
+        "operation",
+        full_exit,
+        {
+            **exit_rules.CHECKS,
+            "ipv6-links": protocols.check_ipv6_links,
+            **presence.CHECKS,
+            "family": protocols.check_family,
+            **floods.CHECKS,
+        },
+    ),
+    Suite(
+        "arti",
+        lambda command: [spec for spec in five_copies(command) if spec.foreign],
+        {"arti": arti.check_arti},
+    ),
+)
+NAMES = [name for suite in SUITES for name in suite.checks]
+
+
+def run_suite(suite: Suite, command: Sequence[str], names: Sequence[str], keep: Path | None) -> int:
+    """Prints a line for each check, and returns how many passed."""
+    relays = suite.relays(command)
+    hsdirs = [spec.name for spec in relays if spec.foreign]
     with contextlib.ExitStack() as stack:
         try:
-            network = stack.enter_context(Network(relays, keep=keep))
+            network = stack.enter_context(Network(relays, hsdirs=hsdirs, keep=keep))
         except Failure as error:
             print(f"FAIL no network: {error}", flush=True)
             return 0
-        passed = sum(interop.run_one(network, name, CHECKS[name]) for name in names)
-        if passed < len(names):
+        passed = sum(interop.run_one(network, name, suite.checks[name]) for name in names)
+        if passed < len(names) and not keep:
             show_logs(network)
         return passed
 
@@ -59,26 +106,30 @@ def show_logs(network: Network) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--mode", choices=MODES, help="test only this EnclaveMode")
-    add("--only", metavar="NAME,...", default=",".join(CHECKS), help=", ".join(CHECKS))
+    add("--mode", choices=MODES, help="run every suite in this EnclaveMode, and in no other")
+    add("--only", metavar="NAME,...", default=",".join(NAMES), help=", ".join(NAMES))
     add("--keep", type=Path, metavar="DIR", help="leave torrcs and logs in this new folder")
     args = parser.parse_args()
-    names = args.only.split(",")
-    if unknown := set(names) - set(CHECKS):
+    wanted = set(args.only.split(","))
+    if unknown := wanted - set(NAMES):
         parser.error(f"no such check: {', '.join(sorted(unknown))}")
     if "SEALION" not in os.environ:
         parser.error("set SEALION to the binary, or run tools/test")
 
     enter_private_network()
-    modes = [args.mode] if args.mode else MODES
-    passed = 0
-    for mode in modes:
-        print(f"EnclaveMode {mode}", flush=True)
-        command = [os.environ["SEALION"], "--EnclaveMode", mode]
-        passed += run_mode(command, names, args.keep and args.keep / mode)
-    failed = len(modes) * len(names) - passed
-    print(f"{passed} passed, {failed} failed")
-    return 1 if failed else 0
+    if "arti" in wanted and "ARTI" not in os.environ:
+        print("SKIP arti: set ARTI to what tools/get-arti prints")
+        wanted.remove("arti")
+    passed = total = 0
+    for suite in SUITES:
+        names = [name for name in suite.checks if name in wanted]
+        for mode in ([args.mode] if args.mode else suite.modes) if names else ():
+            print(f"{suite.name}, EnclaveMode {mode}", flush=True)
+            command = [os.environ["SEALION"], "--EnclaveMode", mode]
+            passed += run_suite(suite, command, names, args.keep and args.keep / suite.name / mode)
+            total += len(names)
+    print(f"{passed} passed, {total - passed} failed")
+    return 0 if passed == total else 1
 
 
 if __name__ == "__main__":

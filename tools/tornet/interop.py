@@ -110,7 +110,7 @@ def check_begin_dir(network: Network, client: str = "bridged") -> str:
     fingerprint = network.fingerprints[FOREIGN]
     bridge = f"Bridge {HOST}:{network.nodes[FOREIGN].ports.orport} {fingerprint}"
     warm_up(network, _AS_GUARD)
-    with _client(network, client, ["UseBridges 1", bridge]):
+    with running_client(network, client, ["UseBridges 1", bridge]):
         control = network.control(client)
 
         def has_descriptor() -> None:
@@ -130,7 +130,7 @@ def check_stock_client(network: Network) -> str:
     """A client left to itself, but for its choice of exit, uses conflux if that is on offer."""
     fingerprint = network.fingerprints[FOREIGN]
     warm_up(network, _AS_EXIT)
-    with _client(network, "stock", [f"ExitNodes ${fingerprint}"]) as node:
+    with running_client(network, "stock", [f"ExitNodes ${fingerprint}"]) as node:
         network.await_directory("stock")
         control = network.control("stock")
         wanted = "GENERAL"
@@ -157,8 +157,12 @@ def check_onion(network: Network) -> str:
         "UseEntryGuards 0",
         "VanguardsLiteEnabled 0",
         "FetchDirInfoEarly 1",
+        "Log [circ]info notice stdout",
     ]
-    with _client(network, "service", options), _client(network, "visitor", options) as node:
+    with (
+        running_client(network, "service", options),
+        running_client(network, "visitor", options) as node,
+    ):
         network.await_directory("service")
         network.await_directory("visitor")
         service, visitor = network.control("service"), network.control("visitor")
@@ -196,7 +200,7 @@ def check_authority(network: Network) -> str:
 
 def client_check(command: Sequence[str]) -> Check:
     def check(network: Network) -> str:
-        with _client(network, "foreignclient", command=command) as node:
+        with running_client(network, "foreignclient", command=command) as node:
             port = network.traffic.port
             with network.wait(
                 "a first stream", lambda: socks.connect(node.ports.socks, HOST, port), pause=1
@@ -251,9 +255,10 @@ def run_one(network: Network, name: str, check: Check) -> bool:
 
 
 @contextlib.contextmanager
-def _client(
+def running_client(
     network: Network, name: str, options: Sequence[str] = (), command: Sequence[str] | None = None
 ) -> Iterator[Node]:
+    """One more client, for as long as it is needed."""
     node = network.start(NodeSpec(name, Role.CLIENT, command, options))
     try:
         yield node
