@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import raw
-from operating import await_descriptor, await_log
-from tornet import Network, exchange, interop
+from operating import await_log
+from tornet import Network, directory, exchange, interop
 from tornet.interop import FOREIGN
 from tornet.torrc import HOST
 from tornet.traffic import MIB, request
@@ -17,8 +17,9 @@ from tornet.waiting import require
 
 VICTIM = "victim"
 HEAP = 256 * MIB
-# In an enclave the heap sets the limit. Without one, this is the same.
-OPTIONS = ("EnclaveSize small", "MaxMemInQueues 128 MBytes")
+DIRPORT = 7701
+# In an enclave the heap sets the limit. Without one, the second option gives the same.
+OPTIONS = ("EnclaveSize small", "MaxMemInQueues 128 MBytes", f"DirPort {HOST}:{DIRPORT}")
 # What an exit sends on a circuit that acknowledges nothing: two streams' windows.
 STREAM_CELLS, STREAMS = 500, 2
 LINKS = 8
@@ -70,10 +71,12 @@ def check_never_reading(network: Network) -> str:
         lost = sum(_closed_circuits(link) for link in links)
         require(lost > count // 2, f"only {lost} of {count} circuits were closed")
     peak = network.nodes[VICTIM].process.peak_rss_mib()
-    await_descriptor(network, VICTIM, "overload-general 1 ")
+    # An authority may keep the descriptor before, if this is the only difference.
+    own = directory.fetch(DIRPORT, "/tor/server/authority")
+    require("\noverload-general 1 " in own, "its descriptor does not show the overload")
     return (
         f"{count * each // MIB} MiB asked for and not read; {lost} of {count} circuits closed, "
-        f"peak {peak:.0f} MiB, overload published"
+        f"peak {peak:.0f} MiB, overload in the descriptor"
     )
 
 

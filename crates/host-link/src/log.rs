@@ -96,6 +96,8 @@ pub enum LogEvent {
         /// How many circuits and connections were closed to make room.
         closed: usize,
     },
+    /// Connections, circuits and streams leave no room for more.
+    MemoryFull,
     /// The stored history cannot be opened, and starts again.
     HistoryLost {
         /// Why not.
@@ -151,6 +153,7 @@ impl LogEvent {
             }
             Self::PublishFailed { .. }
             | Self::MemoryShed { .. }
+            | Self::MemoryFull
             | Self::HistoryLost { .. }
             | Self::NotCached { .. }
             | Self::Resolver {
@@ -229,6 +232,10 @@ impl fmt::Display for LogEvent {
                 f,
                 "Queues have reached their memory limit. Closed the {closed} circuits and \
                  connections with the oldest data."
+            ),
+            Self::MemoryFull => f.write_str(
+                "Connections and circuits fill their half of the memory limit, so new ones are \
+                 refused. Raise EnclaveSize or MaxMemInQueues.",
             ),
             Self::HistoryLost { cause } => write!(
                 f,

@@ -56,6 +56,7 @@ pub(crate) fn run(
     let mut relay = Relay::new(config.clone(), keys.clone(), now).map_err(refused)?;
     vault.restore_history(port, &mut relay)?;
     let mut agent = DirectoryAgent::new(config, keys.clone(), now).map_err(refused)?;
+    agent.set_report(relay.current_report());
     let cache = Cache::new(vault.cache_key());
     cache.restore(port, &mut agent)?;
 
@@ -212,11 +213,11 @@ impl Control {
         let mut has_new_requests = false;
         while let Some(action) = self.agent.poll_action() {
             match action {
-                DirectoryAction::Request(id, authority, request) => {
+                DirectoryAction::Request(id, server, request) => {
                     let (client, responses) = (self.client.clone(), self.responses.0.clone());
                     let exchange = async move {
                         let response = client
-                            .exchange(authority.orport(), authority.relay_identity(), &request)
+                            .exchange(server.orport, server.identity, &request)
                             .await;
                         let _ = responses.send((id, response.map_err(|error| error.to_string())));
                     };

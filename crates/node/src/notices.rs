@@ -78,6 +78,7 @@ pub(crate) fn log(port: &mut Port, notice: Notice) {
             is_asleep,
             minutes: remaining.as_secs() / 60,
         },
+        Notice::MemoryFull => LogEvent::MemoryFull,
         Notice::Awake => LogEvent::Awake,
         _ => return,
     });

@@ -227,6 +227,15 @@ fn what_is_published_follows_the_ports_and_the_address() {
         ("DirPort", "80"),
     ];
     assert_eq!(published(&both), "192.0.2.1:9 Some([2001:db8::1]:8) None 4");
+    let usual = [
+        ("ORPort", "443"),
+        ("ORPort", "[2001:db8::1]:443"),
+        ("Address", "a.example"),
+    ];
+    assert_eq!(
+        published(&usual),
+        "0.0.0.0:443 Some([2001:db8::1]:443) Some(\"a.example\") 2"
+    );
     let named = [("ORPort", "9 IPv4Only"), ("Address", "Relay.example")];
     assert_eq!(
         published(&named),

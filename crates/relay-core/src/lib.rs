@@ -82,7 +82,7 @@ pub mod testing;
 
 pub use config::{Config, ConfigError};
 pub use directory::{
-    Authority, Directory, DirectoryAction, DirectoryAgent, Flavor, RequestId, SelfTest,
+    Authority, Directory, DirectoryAction, DirectoryAgent, Flavor, RequestId, SelfTest, Server,
 };
 pub use event::{
     Answer, CloseReason, Command, ConnId, Event, LoadId, LookupError, Now, Purpose, QueryId,

@@ -23,6 +23,8 @@ pub enum Notice {
         /// How many circuits and connections were closed to make room.
         closed: usize,
     },
+    /// Connections, circuits and streams take half of that limit, and new ones are refused.
+    MemoryFull,
     /// What the limits on clients and on handshakes have refused since the last such notice.
     #[non_exhaustive]
     Refused {
@@ -96,7 +98,7 @@ pub enum Notice {
     /// A download brought nothing usable, and will be tried again.
     #[non_exhaustive]
     FetchFailed {
-        /// The nickname of the authority that was asked.
+        /// The nickname of the authority that was asked, or the address of the cache.
         authority: String,
         /// What went wrong.
         cause: String,

@@ -31,6 +31,7 @@ params! {
     circuit_window:        "circwindow" = 1000, 100..=1000;
     sendme_min_version:    "sendme_accept_min_version" = 1, 0..=255;
     max_queued_cells:      "circ_max_cell_queue_size" = 50_000, 1000..=MAX;
+    max_queued_outward:    "circ_max_cell_queue_size_out" = 50_000, 1000..=MAX;
     priority_halflife_ms:  "CircuitPriorityHalflifeMsec" = 30_000, 1..=MAX;
 
     cc_algorithm:          "cc_alg" = 2, 0..=2;

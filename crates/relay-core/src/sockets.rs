@@ -9,6 +9,7 @@ use tor_cell::relaycell::StreamId;
 use crate::channel::ChannelKey;
 use crate::directory::Ticket;
 use crate::exit::EdgeKey;
+use crate::limits::memory::Age;
 use crate::limits::{Direction, Throttle, memory};
 use crate::{Command, ConnId, Now, Purpose, SEND_WINDOW};
 
@@ -43,8 +44,7 @@ pub(crate) struct Socket {
     /// The last call of [`Sockets::allow_reading`], if the rate limit put it off.
     starved: Option<(usize, usize)>,
     pending: VecDeque<u8>,
-    /// When `pending` was last empty.
-    pending_since: Duration,
+    age: Age,
     last_progress: Duration,
     scheduled: bool,
 }
@@ -122,13 +122,14 @@ impl Sockets {
 
     /// Lets `window` bytes be in flight or `held` by the owner. Grants are at least half of that.
     pub(crate) fn allow_reading(&mut self, conn: ConnId, window: usize, held: usize) {
+        let sockets = self.table.len();
         let Some(socket) = self.table.get_mut(&conn) else {
             return;
         };
         // Those that wait go first, or the busiest would take every token.
         let allowed = self
             .throttle
-            .read_window(window)
+            .read_window(window, sockets)
             .filter(|_| self.starved.is_empty());
         match allowed {
             Some(window) => _ = socket.grant(conn, window, held, &mut self.commands),
@@ -142,13 +143,14 @@ impl Sockets {
     /// Lets sockets read again, as far as the rate limit now allows.
     pub(crate) fn refill(&mut self, now: Now) {
         self.throttle.refill(now);
+        let sockets = self.table.len();
         let mut level = self.throttle.level(Direction::Read).unwrap_or(usize::MAX);
         while level > 0
             && let Some(conn) = self.starved.pop_front()
         {
             if let Some(socket) = self.table.get_mut(&conn)
                 && let Some((usual, held)) = socket.starved.take()
-                && let Some(window) = self.throttle.read_window(usual)
+                && let Some(window) = self.throttle.read_window(usual, sockets)
             {
                 level = level.saturating_sub(socket.grant(conn, window, held, &mut self.commands));
             }
@@ -172,8 +174,8 @@ impl Sockets {
         let Some(socket) = self.table.get_mut(&conn) else {
             return 0;
         };
+        socket.age.adding(now, socket.pending.len());
         if socket.pending.is_empty() {
-            socket.pending_since = now.monotonic();
             socket.last_progress = now.monotonic();
         }
         socket.pending.extend(bytes);
@@ -272,7 +274,7 @@ impl Socket {
             read_credit: 0,
             starved: None,
             pending: VecDeque::new(),
-            pending_since: Duration::ZERO,
+            age: Age::default(),
             last_progress: Duration::ZERO,
             scheduled: false,
         }
@@ -313,6 +315,7 @@ impl Socket {
             out.extend_from_slice(&front[..from_front]);
             out.extend_from_slice(&back[..count - from_front]);
             self.pending.drain(..count);
+            self.age.took(now, count, self.pending.len());
             self.send_credit -= count;
             self.last_progress = now.monotonic();
         }
@@ -325,6 +328,6 @@ impl Socket {
             self.pending = VecDeque::new();
             return None;
         }
-        Some((memory::reserved(&self.pending), self.pending_since))
+        Some((memory::reserved(&self.pending), self.age.since))
     }
 }

@@ -34,12 +34,8 @@ struct Port {
 
 impl Ports {
     pub(super) fn read(options: &Options<'_>, testing: bool) -> Result<Self, SettingsError> {
-        let orports = options
-            .all("ORPort", |value| parse_port(value, false))?
-            .concat();
-        let dirports = options
-            .all("DirPort", |value| parse_port(value, true))?
-            .concat();
+        let orports = merged(options.all("ORPort", |value| parse_port(value, false))?);
+        let dirports = merged(options.all("DirPort", |value| parse_port(value, true))?);
         let given = options.all("Address", |value| parse_address(value, testing))?;
         let published = |is_ipv6: bool| {
             let port = orports
@@ -49,7 +45,7 @@ impl Ports {
             match given.iter().flatten().rfind(|ip| ip.is_ipv6() == is_ipv6) {
                 Some(&ip) => address.set_ip(ip),
                 // Behind NAT, or under a name, the true address has to be found out.
-                None if given.iter().any(Result::is_err)
+                None if (!is_ipv6 && given.iter().any(Result::is_err))
                     || (!testing && is_private(address.ip())) =>
                 {
                     address.set_ip(if is_ipv6 {
@@ -82,6 +78,26 @@ impl Ports {
             host_name: given.into_iter().filter_map(Result::err).next_back(),
         })
     }
+}
+
+/// A line with an address goes before a bare port, and takes its place if the port is the same.
+fn merged(lines: Vec<Vec<Port>>) -> Vec<Port> {
+    let (bare, mut ports): (Vec<_>, Vec<_>) = lines
+        .concat()
+        .into_iter()
+        .partition(|port| port.listener.address.ip().is_unspecified());
+    for port in bare {
+        let key = |port: &Port| {
+            (
+                port.listener.address.is_ipv6(),
+                port.listener.address.port(),
+            )
+        };
+        let same = || ports.iter().filter(|other| key(other) == key(&port));
+        let listens = port.listens && !same().any(|other| other.listens);
+        ports.push(Port { listens, ..port });
+    }
+    ports
 }
 
 /// An address, or else a name to look it up under.

@@ -53,6 +53,7 @@ slotmap::new_key_type! {
 pub(crate) struct Port {
     pub(crate) channel: ChannelKey,
     queue: QueueKey,
+    side: Side,
 }
 
 /// Which of a circuit's two channels this is.
@@ -306,24 +307,34 @@ impl Channel {
         cx.now.since(self.last_sent) < STUCK || !self.outbox.backlog().any(has_long_waited)
     }
 
-    /// Frees unused buffers, and gives the size of what is always held.
+    /// Frees unused buffers, and gives the size of what an open channel holds besides its cells.
     pub(crate) fn trim(&mut self) -> usize {
-        self.outbox.trim();
         self.circuits.shrink_to(2 * self.circuits.len());
+        let tables = self.outbox.trim();
         match &mut self.state {
-            State::Open { inbound, .. } => {
-                inbound
-                    .iter_mut()
-                    .for_each(|inbound| inbound.records.trim());
-                memory::CHANNEL
+            State::Open {
+                inbound: Some(inbound),
+                ..
+            } => {
+                inbound.records.trim();
+                memory::CHANNEL + tables + inbound.records.held()
             }
-            State::Handshaking { .. } => memory::HANDSHAKE,
+            _ => 0,
         }
     }
 
-    /// Each queue's circuit (`None` for the channel's own cells), bytes and oldest cell's time.
+    /// Each queue's circuit (`None` for the channel's own), bytes and oldest cell's time. An
+    /// unfinished handshake counts as a queue, so that silent connections crowd nobody out.
     pub(crate) fn backlog(&self) -> impl Iterator<Item = (Option<CircuitKey>, usize, Duration)> {
-        self.outbox.backlog()
+        let handshake = self
+            .peer()
+            .is_none()
+            .then_some((None, memory::HANDSHAKE, self.created));
+        self.outbox.backlog().chain(handshake)
+    }
+
+    pub(crate) fn circuit_count(&self) -> usize {
+        self.circuits.len()
     }
 
     pub(crate) fn attachments(&self) -> impl Iterator<Item = Attachment> {

@@ -160,11 +160,13 @@ impl Outbox {
         }
     }
 
-    pub(super) fn trim(&mut self) {
+    /// Frees unused buffers. Gives the size of the table of queues, which cannot shrink.
+    pub(super) fn trim(&mut self) -> usize {
         let queues = self.queues.values_mut().map(|queue| &mut queue.cells);
         for cells in queues.chain([&mut self.urgent]) {
             cells.shrink_to(2 * cells.len());
         }
+        self.queues.capacity() * (size_of::<Queue>() + size_of::<QueueKey>())
     }
 
     pub(super) fn backlog(&self) -> impl Iterator<Item = (Option<CircuitKey>, usize, Duration)> {

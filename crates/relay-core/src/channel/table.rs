@@ -161,6 +161,7 @@ impl Channels {
         Some(Port {
             channel: key,
             queue,
+            side,
         })
     }
 
@@ -199,7 +200,10 @@ impl Channels {
             cx.sockets.schedule(channel.conn);
         }
         cx.budget.queue(QUEUED_LEN);
-        let limit = cx.params.max_queued_cells as usize;
+        let limit = match port.side {
+            Side::Previous => cx.params.max_queued_cells,
+            Side::Next => cx.params.max_queued_outward,
+        } as usize;
         channel
             .outbox
             .push(cx.now, port.queue, command, limit)

@@ -16,8 +16,6 @@ use super::{Consensus, DocumentId, Flavor, Prepared, Shelf, http};
 
 /// A client whose consensus is older than these gets a whole one.
 const MAX_BASES: usize = 24;
-/// The diffs from the newest few, which most clients ask for, stay in memory.
-const RESIDENT: usize = 4;
 
 /// For one flavour.
 #[derive(Default)]
@@ -94,6 +92,7 @@ impl Archive {
 
 /// Makes the diff from the contents of a [`Kind::Base`] record to the shelf's consensus.
 pub(super) fn add_diff(
+    flavor: Flavor,
     shelf: &mut Shelf,
     contents: &[u8],
     changes: &mut VecDeque<Change>,
@@ -110,20 +109,16 @@ pub(super) fn add_diff(
     );
     let text = gen_cons_diff(base, target, DiffSizeStrictness::Generate).ok()?;
 
-    let diff = if shelf.diffs.len() < RESIDENT {
-        let deflated = Some(compress_to_vec_zlib(text.as_bytes(), 6).into());
-        Prepared {
-            text: Item::Here(text.into()),
-            deflated,
-        }
-    } else {
-        // Named for both ends, so that the host cannot serve an old diff in a new one's place.
-        let id: DocumentId = Sha3_256::digest([from, current.digest].concat()).into();
-        changes.push_back(Kind::Diff.store(&id, &[&id, text.as_bytes()]));
-        Prepared {
-            text: Item::Outside(Kind::Diff, id),
-            deflated: None,
-        }
+    // A read of the cache would show the host how old a client's consensus is, so the diffs that
+    // clients use stay in memory too.
+    let deflated =
+        (flavor == Flavor::Microdesc).then(|| compress_to_vec_zlib(text.as_bytes(), 6).into());
+    // Named for both ends, so that the host cannot serve an old diff in a new one's place.
+    let id: DocumentId = Sha3_256::digest([from, current.digest].concat()).into();
+    changes.push_back(Kind::Diff.store(&id, &[&id, text.as_bytes()]));
+    let diff = Prepared {
+        text: Item::Outside(Kind::Diff, id),
+        deflated,
     };
     Arc::make_mut(&mut shelf.diffs).insert(from, diff);
     Some(())

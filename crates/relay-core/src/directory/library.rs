@@ -125,6 +125,7 @@ impl Library {
             return false;
         };
         archive::add_diff(
+            flavor,
             &mut self.directory.shelves[flavor as usize],
             contents,
             &mut self.changes,

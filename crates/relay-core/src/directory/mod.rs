@@ -25,7 +25,7 @@ use bytes::Bytes;
 use tor_llcrypto::pk::rsa::RsaIdentity;
 use tor_netdoc::doc::authcert::{AuthCert, AuthCertKeyIds};
 
-pub use agent::{DirectoryAction, DirectoryAgent, RequestId};
+pub use agent::{DirectoryAction, DirectoryAgent, RequestId, Server};
 pub use authority::Authority;
 #[cfg(test)]
 pub(crate) use descriptor::timestamp;

@@ -13,6 +13,7 @@ const HOUR: u64 = 3600;
 const MAX_AGE: u64 = 18 * HOUR;
 /// Or at this age if the bandwidth has doubled or halved.
 const BANDWIDTH_AGE: u64 = 3 * HOUR;
+const FIRST_BANDWIDTH_AGE: u64 = 30;
 /// Or at this age if the consensus leaves us out, since a "200" does not mean that it was kept.
 const UNLISTED_AGE: u64 = 3 * HOUR / 2;
 /// In a test network, this takes the place of the last two.
@@ -93,6 +94,9 @@ impl Publisher {
             AGE_WHEN_TESTING
         } else if is_unlisted {
             UNLISTED_AGE
+        } else if before == 0 && after > 0 {
+            // Authorities give no flags to a relay that has carried nothing.
+            FIRST_BANDWIDTH_AGE
         } else if after / 2 > before || before / 2 > after {
             if config.testing_network {
                 AGE_WHEN_TESTING

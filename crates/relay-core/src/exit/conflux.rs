@@ -215,9 +215,10 @@ impl Conflux {
                 circuit.data_allowance(cx, channels),
                 circuit.round_trip().or(leg.first_round_trip),
             );
+            // A leg that was never acknowledged may be dead, and is the last resort.
             let is_passed_over = allowance == 0 && self.wants_throughput;
             Some((
-                (is_passed_over, round_trip.unwrap_or(Duration::MAX)),
+                (round_trip.is_none(), is_passed_over, round_trip),
                 leg.circuit,
                 allowance,
             ))

@@ -322,6 +322,7 @@ impl Edge {
     /// since when the oldest have been.
     pub(crate) fn trim(&mut self) -> (usize, usize, Duration) {
         self.replies.shrink_to_fit();
+        self.ready.shrink_to(2 * self.ready.len());
         let overtaking = self.conflux.as_ref().and_then(|set| set.backlog());
         let queued = self
             .streams

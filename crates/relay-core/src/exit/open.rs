@@ -16,7 +16,7 @@ use super::stream::{State, Stream};
 use crate::circuit::{Message, Source, Verdict};
 use crate::context::Context;
 use crate::directory::Client;
-use crate::limits::memory;
+use crate::limits::{Wakefulness, memory};
 use crate::sockets::Owner;
 use crate::{Answer, LookupError, Purpose, Question};
 
@@ -46,6 +46,8 @@ impl Edge {
                 return Err(DestroyReason::RESOURCELIMIT);
             }
             self.end(cx, id, EndReason::MISC);
+        } else if cx.wakefulness != Wakefulness::Awake {
+            self.end(cx, id, EndReason::HIBERNATING);
         } else if !cx.budget.admit(memory::STREAM) {
             self.end(cx, id, EndReason::RESOURCELIMIT);
         } else if is_directory {

@@ -14,7 +14,7 @@ use super::{EdgeKey, Replies};
 use crate::circuit::Verdict;
 use crate::context::Context;
 use crate::directory::Ticket;
-use crate::limits::memory;
+use crate::limits::memory::{self, Age};
 use crate::{ConnId, Now, QueryId};
 
 /// How far reading from the destination runs ahead of the circuit.
@@ -56,8 +56,8 @@ pub(super) struct Stream {
     pub(super) is_ready: bool,
     pub(super) has_timer: bool,
     from_destination: VecDeque<u8>,
-    /// When it was opened, or when it last had nothing for the client.
-    since: Duration,
+    age: Age,
+    opened: Duration,
 }
 
 impl Stream {
@@ -70,7 +70,8 @@ impl Stream {
             is_ready: false,
             has_timer: false,
             from_destination: VecDeque::new(),
-            since: now.monotonic(),
+            age: Age::default(),
+            opened: now.monotonic(),
         }
     }
 
@@ -94,14 +95,19 @@ impl Stream {
             State::Directory(ticket) => _ = cx.desk.feed(&cx.params, ticket, bytes),
             _ => cx.meter.count_written(bytes.len()),
         }
+        // A client drops a SENDME that comes before CONNECTED, so early data has to count as stuck.
+        let is_early = matches!(
+            self.state,
+            State::Resolving { .. } | State::Connecting { .. }
+        );
         self.flow
-            .delivered(cx, backlog, |reply| replies.push_back((id, reply)))
+            .delivered(cx, backlog.max(is_early.into()), |reply| {
+                replies.push_back((id, reply))
+            })
     }
 
     pub(super) fn buffer(&mut self, cx: &mut Context, bytes: &[u8]) {
-        if self.from_destination.is_empty() {
-            self.since = cx.now.monotonic();
-        }
+        self.age.adding(cx.now, self.from_destination.len());
         cx.budget.queue(bytes.len());
         self.from_destination.extend(bytes);
     }
@@ -144,6 +150,7 @@ impl Stream {
             .from_destination
             .read_exact(&mut room[..len])
             .map_or(0, |()| len);
+        self.age.took(now, len, self.from_destination.len());
         self.flow.packaged(now, len);
         len
     }
@@ -152,7 +159,7 @@ impl Stream {
         !matches!(
             self.state,
             State::Open(_) | State::Directory(_) | State::Finished(_)
-        ) && now.since(self.since) > OPEN_TIMEOUT
+        ) && now.since(self.opened) > OPEN_TIMEOUT
     }
 
     /// Frees an unused buffer. Gives the bytes held, and since when, if any.
@@ -160,7 +167,7 @@ impl Stream {
         self.from_destination
             .shrink_to(2 * self.from_destination.len());
         let held = memory::reserved(&self.from_destination);
-        (held > 0).then_some((held, self.since))
+        (held > 0).then_some((held, self.age.since))
     }
 
     /// What the client sent before its END still goes to the destination.

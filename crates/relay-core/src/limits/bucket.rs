@@ -24,6 +24,11 @@ impl Bucket {
         burst - self.spent
     }
 
+    /// Forgets whatever is missing beyond `most`.
+    pub(crate) fn forgive(&mut self, most: f64) {
+        self.spent = self.spent.min(most);
+    }
+
     pub(crate) fn spend(&mut self, tokens: f64) {
         self.spent += tokens;
     }

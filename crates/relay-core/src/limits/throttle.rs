@@ -9,7 +9,9 @@ use crate::Now;
 const TICK: f64 = 0.004;
 /// The least that a socket is given in its turn: less would waste much on TLS and TCP headers.
 const LEAST_SHARE: usize = 4096;
-const LEAST_WINDOW: usize = 16 * 1024;
+const LEAST_WINDOW: u64 = 2048;
+/// An overdraft stops all sockets until it is repaid, so more than this many seconds' is forgiven.
+const LONGEST_DEBT: f64 = 1.0;
 /// Reading runs a little freer than writing. Cells then wait here, where a quiet circuit can pass
 /// a busy one, and not in the kernel's buffers, where none can.
 const READ_RATE_FACTOR: f64 = 17.0 / 16.0;
@@ -71,7 +73,12 @@ impl Throttle {
     pub(crate) fn refill(&mut self, now: Now) {
         for lane in self.lanes.iter_mut().flatten() {
             for direction in [Direction::Read, Direction::Write] {
-                lane.buckets[direction as usize].refill(now, lane.limit.of(direction).0);
+                let ((rate, burst), bucket) = (
+                    lane.limit.of(direction),
+                    &mut lane.buckets[direction as usize],
+                );
+                bucket.forgive(burst + rate * LONGEST_DEBT);
+                bucket.refill(now, rate);
             }
         }
     }
@@ -103,14 +110,16 @@ impl Throttle {
         self.lanes.iter().flatten().map(level).min()
     }
 
-    /// How far a socket may read ahead, or `None` while no more is to be allowed.
+    /// How far each of `sockets` may read ahead, or `None` while no more is to be allowed. Bytes
+    /// are charged when they come, so all the windows together should fit in a burst.
     #[inline]
-    pub(crate) fn read_window(&self, usual: usize) -> Option<usize> {
-        let windows = self
-            .lanes
-            .iter()
-            .flatten()
-            .map(|lane| ((lane.limit.rate / 32) as usize).max(LEAST_WINDOW));
+    pub(crate) fn read_window(&self, usual: usize, sockets: usize) -> Option<usize> {
+        let window = |RateLimit { rate, burst }| {
+            (rate / 32)
+                .min(burst / sockets.max(1) as u64)
+                .max(LEAST_WINDOW) as usize
+        };
+        let windows = self.lanes.iter().flatten().map(|lane| window(lane.limit));
         (self.level(Direction::Read) != Some(0)).then(|| windows.fold(usual, usize::min))
     }
 

@@ -51,6 +51,10 @@ impl Reassembler {
         }
     }
 
+    pub(super) fn held(&self) -> usize {
+        self.partial.capacity()
+    }
+
     /// Frees the buffer unless it is in use.
     pub(super) fn trim(&mut self) {
         self.partial.shrink_to_fit();

@@ -124,6 +124,10 @@ impl RecordReader {
         })
     }
 
+    pub(crate) fn held(&self) -> usize {
+        self.records.held()
+    }
+
     pub(crate) fn trim(&mut self) {
         self.records.trim();
     }

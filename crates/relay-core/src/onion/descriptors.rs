@@ -17,6 +17,7 @@ use crate::Now;
 
 /// What an entry costs besides its text.
 const OVERHEAD: usize = 256;
+const PURGE_INTERVAL: Duration = Duration::from_secs(60);
 
 type BlindedKey = [u8; 32];
 
@@ -25,9 +26,10 @@ pub(crate) struct OnionDescriptors(Arc<Mutex<Store>>);
 
 struct Store {
     entries: HashMap<BlindedKey, Entry>,
-    /// By when they were last stored or asked for. The number only ever rises.
-    by_use: BTreeMap<u64, BlindedKey>,
+    /// Those never asked for come first, and then the order is that of their last use.
+    by_use: BTreeMap<(bool, u64), BlindedKey>,
     uses: u64,
+    next_purge: Duration,
     bytes: usize,
     limit: usize,
 }
@@ -36,6 +38,7 @@ struct Entry {
     text: Bytes,
     revision: u64,
     expires: Duration,
+    is_wanted: bool,
     last_use: u64,
 }
 
@@ -46,6 +49,7 @@ impl OnionDescriptors {
             entries,
             by_use,
             uses: 0,
+            next_purge: Duration::ZERO,
             bytes: 0,
             limit,
         })))
@@ -65,7 +69,8 @@ impl OnionDescriptors {
         {
             return None;
         }
-        store.remove(&key);
+        store.purge(now);
+        let is_wanted = store.remove(&key).is_some_and(|old| old.is_wanted);
         let (text, expires) = (Bytes::copy_from_slice(text), now.monotonic() + lifetime);
         store.insert(
             key,
@@ -73,12 +78,13 @@ impl OnionDescriptors {
                 text,
                 revision,
                 expires,
+                is_wanted,
                 last_use: 0,
             },
         );
         // A flood of descriptors that nobody asks for pushes out its own kind first.
         while let Some((_, &oldest)) = store.by_use.first_key_value()
-            && (store.bytes > store.limit || store.live(now, &oldest).is_none())
+            && store.bytes > store.limit
         {
             store.remove(&oldest);
         }
@@ -91,7 +97,13 @@ impl OnionDescriptors {
             .remove(key)
             .filter(|entry| now.monotonic() < entry.expires)?;
         let text = entry.text.clone();
-        store.insert(*key, entry);
+        store.insert(
+            *key,
+            Entry {
+                is_wanted: true,
+                ..entry
+            },
+        );
         Some(text)
     }
 }
@@ -103,17 +115,30 @@ impl Store {
             .filter(|entry| now.monotonic() < entry.expires)
     }
 
+    fn purge(&mut self, now: Now) {
+        if now.monotonic() >= self.next_purge {
+            self.next_purge = now.monotonic() + PURGE_INTERVAL;
+            let ended = self
+                .entries
+                .iter()
+                .filter(|(_, entry)| entry.expires <= now.monotonic());
+            for key in ended.map(|(key, _)| *key).collect::<Vec<_>>() {
+                self.remove(&key);
+            }
+        }
+    }
+
     fn insert(&mut self, key: BlindedKey, mut entry: Entry) {
         self.uses += 1;
         entry.last_use = self.uses;
         self.bytes += entry.text.len() + OVERHEAD;
-        self.by_use.insert(entry.last_use, key);
+        self.by_use.insert((entry.is_wanted, entry.last_use), key);
         self.entries.insert(key, entry);
     }
 
     fn remove(&mut self, key: &BlindedKey) -> Option<Entry> {
         let entry = self.entries.remove(key)?;
-        self.by_use.remove(&entry.last_use);
+        self.by_use.remove(&(entry.is_wanted, entry.last_use));
         self.bytes -= entry.text.len() + OVERHEAD;
         Some(entry)
     }

@@ -36,8 +36,10 @@ impl Relay {
             return channel.continue_handshake(&mut self.cx, key, ciphertext);
         };
         let Inbound { records, cells } = &mut *inbound;
+        let held = records.held();
         let mut read = |plaintext: &mut [u8]| cells.feed(plaintext, |cell| self.cell(key, cell));
         let outcome = read(plaintext).and_then(|()| records.feed(ciphertext, read));
+        self.cx.budget.queue(records.held().saturating_sub(held));
         match (outcome, self.channels.get_mut(key)) {
             (Ok(()), Some(channel)) => channel.return_inbound(&mut self.cx, inbound),
             (outcome, _) => self.close_channel(key, outcome.err()),

@@ -8,8 +8,12 @@ use crate::circuit::CircuitKey;
 use crate::context::Timer;
 use crate::directory::Ticket;
 use crate::limits::memory;
+use crate::link::RelayId;
 use crate::sockets::Owner;
 use crate::{ConnId, Notice};
+
+/// A channel with this much in circuits, from anyone but a listed relay, goes when room runs out.
+const HOARD: usize = 256 * memory::CIRCUIT;
 
 /// What has to be closed to free a queue.
 #[derive(Clone, Copy)]
@@ -33,9 +37,25 @@ impl Relay {
     /// Sniper Attack").
     pub(super) fn audit(&mut self) {
         let mut fixed = self.circuits.len() * memory::CIRCUIT;
-        let mut queues = Vec::new();
+        let (mut queues, mut hoarders) = (Vec::new(), Vec::new());
         for (key, channel) in self.channels.iter_mut() {
-            fixed += channel.trim();
+            let own = channel.trim();
+            fixed += own;
+            let share = own + channel.circuit_count() * memory::CIRCUIT;
+            let is_listed = |id: RelayId| {
+                self.cx
+                    .directory
+                    .roster()
+                    .is_some_and(|roster| roster.has_relay(&id.rsa))
+            };
+            if share > HOARD
+                && !channel
+                    .peer()
+                    .and_then(|peer| peer.id)
+                    .is_some_and(is_listed)
+            {
+                hoarders.push((share, key));
+            }
             queues.extend(channel.backlog().map(|(circuit, bytes, since)| {
                 (
                     since,
@@ -68,8 +88,16 @@ impl Relay {
             Timer::Pacing(edge, id) => self.edges.get(edge).is_some_and(|edge| edge.has_stream(id)),
         });
 
-        let mut total = fixed + queues.iter().map(|(_, bytes, _)| bytes).sum::<usize>();
         let mut closed = 0;
+        hoarders.sort_unstable();
+        while self.cx.budget.is_crowded_by(fixed)
+            && let Some((share, key)) = hoarders.pop()
+        {
+            self.close_channel(key, None);
+            fixed = fixed.saturating_sub(share);
+            closed += 1;
+        }
+        let mut total = fixed + queues.iter().map(|(_, bytes, _)| bytes).sum::<usize>();
         if total > self.cx.budget.target() {
             queues.sort_unstable_by_key(|&(since, bytes, _)| {
                 (since.as_secs(), std::cmp::Reverse(bytes))
@@ -83,7 +111,14 @@ impl Relay {
                 closed += 1;
             }
         }
+        let was_crowded = self.cx.budget.is_crowded();
         self.cx.budget.audited(total, fixed);
+        if self.cx.budget.is_crowded() {
+            self.cx.overload.note(self.cx.now);
+            if !was_crowded {
+                self.cx.notify(Notice::MemoryFull);
+            }
+        }
         if closed > 0 {
             self.cx.overload.note(self.cx.now);
             self.cx.notify(Notice::MemoryShed { closed });

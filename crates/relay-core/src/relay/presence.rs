@@ -190,15 +190,20 @@ impl Relay {
         }
     }
 
-    /// Tells the directory agent, if anything has changed.
-    pub(super) fn report(&mut self) {
-        let report = Report {
+    /// What [`Command::Report`] would say now. A new agent needs this before its first descriptor.
+    pub fn current_report(&self) -> Report {
+        Report {
             history: self.cx.meter.history.clone(),
             found: self.presence.found,
             is_reachable: self.presence.is_reachable,
             wakefulness: self.cx.wakefulness,
             overload: self.cx.overload.recent(self.cx.now),
-        };
+        }
+    }
+
+    /// Tells the directory agent, if anything has changed.
+    pub(super) fn report(&mut self) {
+        let report = self.current_report();
         if self.presence.reported.as_ref() != Some(&report) {
             self.presence.reported = Some(report.clone());
             self.cx.command(Command::Report(report));

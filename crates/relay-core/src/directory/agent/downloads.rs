@@ -7,13 +7,15 @@ use rand::RngExt;
 use rand::seq::IteratorRandom;
 use tor_netdoc::doc::authcert::AuthCertKeyIds;
 
-use super::{DirectoryAgent, Errand};
+use super::{DirectoryAgent, Errand, Server};
 use crate::directory::library::Refusal;
 use crate::directory::{Consensus, Flavor, http};
 use crate::{Notice, Now};
 
 /// Descriptors asked for in one request.
 const BATCH: usize = 256;
+/// The failures in a row after which a bridge turns to an authority.
+const BRIDGE_PATIENCE: u32 = 10;
 
 impl DirectoryAgent {
     pub(super) fn fetch_consensus(&mut self, flavor: Flavor) {
@@ -36,13 +38,13 @@ impl DirectoryAgent {
             }
         }
         let request = http::get(path, &conditions);
-        self.send(Errand::Consensus(flavor), self.any_authority(), request);
+        self.send(Errand::Consensus(flavor), self.any_server(flavor), request);
     }
 
     /// Asks for a random part of what is missing, so that one document that nobody has holds up
     /// no other.
     pub(super) fn fetch_references(&mut self, flavor: Flavor) {
-        let is_busy = |(errand, _): &(Errand, usize)| matches!(errand, Errand::Descriptors(other) | Errand::Certificates(other, _, None) if *other == flavor);
+        let is_busy = |(errand, _): &(Errand, Server)| matches!(errand, Errand::Descriptors(other) | Errand::Certificates(other, _, None) if *other == flavor);
         if self.requests.values().any(is_busy) {
             return;
         }
@@ -56,7 +58,7 @@ impl DirectoryAgent {
                 let missing = consensus
                     .map(|consensus| self.library.missing_certificates(&consensus.signers));
                 if let Some(missing) = missing.filter(|missing| !missing.is_empty()) {
-                    self.fetch_certificates(flavor, missing, None, self.any_authority());
+                    self.fetch_certificates(flavor, missing, None, self.any_server(flavor));
                 }
                 return;
             }
@@ -77,7 +79,7 @@ impl DirectoryAgent {
         };
         self.send(
             Errand::Descriptors(flavor),
-            self.any_authority(),
+            self.any_server(flavor),
             http::get(&path, ""),
         );
     }
@@ -87,7 +89,7 @@ impl DirectoryAgent {
         flavor: Flavor,
         wanted: Vec<AuthCertKeyIds>,
         waiting: Option<String>,
-        from: usize,
+        from: Server,
     ) {
         let pair = |ids: &AuthCertKeyIds| {
             format!(
@@ -113,7 +115,7 @@ impl DirectoryAgent {
         now: Now,
         flavor: Flavor,
         text: Option<String>,
-        source: Option<usize>,
+        source: Option<Server>,
     ) -> Result<(), String> {
         let verdict = text.as_ref().map_or(Err(Refusal::NotNewer), |text| {
             self.library.add_consensus(now, flavor, text)
@@ -136,17 +138,17 @@ impl DirectoryAgent {
         // A cache fetches in the first half of the next interval, before clients ask (§4.1).
         let interval =
             Duration::from_secs(consensus.fresh_until.saturating_sub(consensus.valid_after));
-        let fresh_for = consensus
-            .fresh_until
-            .saturating_sub(now.unix().max(consensus.valid_after));
-        let spread = match consensus.valid_until > now.unix() {
-            true => interval.mul_f32(rand::rng().random_range(0.04..0.5)),
-            false => Duration::ZERO,
+        // A bridge asks those caches, and so comes after them.
+        let part = if self.config.is_bridge {
+            0.6..1.0
+        } else {
+            0.04..0.5
         };
+        let due = Duration::from_secs(consensus.fresh_until)
+            + interval.mul_f32(rand::rng().random_range(part));
+        let present = Duration::from_secs(now.unix().max(consensus.valid_after));
         let fetch = &mut self.fetches[flavor as usize];
-        fetch
-            .consensus
-            .start_in(now, Duration::from_secs(fresh_for) + spread);
+        fetch.consensus.start_in(now, due.saturating_sub(present));
         fetch.references.start_in(now, Duration::ZERO);
         fetch.shuns_diffs = false;
         let is_first = !std::mem::replace(&mut fetch.has_succeeded, true);
@@ -175,7 +177,23 @@ impl DirectoryAgent {
         Ok(())
     }
 
-    fn any_authority(&self) -> usize {
-        rand::rng().random_range(0..self.config.authorities.len())
+    /// Whoever watches an authority could list the bridges that ask it, so they ask other caches
+    /// for as long as that works.
+    fn any_server(&self, flavor: Flavor) -> Server {
+        let asks_cache = self.config.is_bridge
+            && self.fetches[flavor as usize].consensus.failures < BRIDGE_PATIENCE;
+        let roster = self.library.directory.roster().filter(|_| asks_cache);
+        match roster.and_then(|roster| roster.pick(self.publisher.keys.credentials().id.rsa, false))
+        {
+            Some((identity, orport)) => Server {
+                orport,
+                identity: identity.to_bytes(),
+                name: orport.to_string(),
+            },
+            None => Server::of(
+                &self.config.authorities
+                    [rand::rng().random_range(0..self.config.authorities.len())],
+            ),
+        }
     }
 }

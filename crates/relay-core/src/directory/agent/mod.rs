@@ -4,6 +4,7 @@ mod downloads;
 
 use std::collections::{HashMap, VecDeque};
 use std::fmt;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use tor_netdoc::doc::authcert::AuthCertKeyIds;
@@ -19,17 +20,38 @@ use crate::{Config, ConfigError, KeyError, Keys, Notice, Now, Report};
 /// How often the descriptor's age is looked at.
 const REVIEW: Duration = Duration::from_secs(60);
 
-/// Names a request to an authority.
+/// Names a directory request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RequestId(u64);
+
+/// An authority, or another relay that caches the directory.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Server {
+    /// Where to open a channel to it.
+    pub orport: SocketAddr,
+    /// The RSA identity that it has to prove there.
+    pub identity: [u8; 20],
+    name: String,
+}
+
+impl Server {
+    fn of(authority: &Authority) -> Self {
+        Self {
+            orport: authority.orport(),
+            identity: authority.relay_identity(),
+            name: authority.nickname.clone(),
+        }
+    }
+}
 
 /// Something that a [`DirectoryAgent`] needs done.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum DirectoryAction {
-    /// Send these bytes to the authority on a BEGIN_DIR stream, and give all that comes back to
+    /// Send these bytes to the server on a BEGIN_DIR stream, and give all that comes back to
     /// [`DirectoryAgent::handle_response`]. Every request needs its outcome, if only a time-out.
-    Request(RequestId, Authority, Vec<u8>),
+    Request(RequestId, Server, Vec<u8>),
     /// Pass this to the relay in [`Event::Directory`](crate::Event::Directory).
     Serve(Directory),
     /// Build this circuit, and close it again.
@@ -57,8 +79,8 @@ pub struct DirectoryAgent {
     testers: [Tester; 2],
     /// By [`Flavor`].
     fetches: [Fetch; 2],
-    /// What each request is for, and which authority has it.
-    requests: HashMap<RequestId, (Errand, usize)>,
+    /// What each request is for, and who has it.
+    requests: HashMap<RequestId, (Errand, Server)>,
     last_request: u64,
     last_review: Duration,
     has_news: bool,
@@ -81,8 +103,8 @@ enum Errand {
     /// With the consensus that waits for them, if it is not yet verified.
     Certificates(Flavor, Vec<AuthCertKeyIds>, Option<String>),
     Descriptors(Flavor),
-    /// With the time at which the descriptor was published.
-    Upload(u64),
+    /// With the authority's index, and the time at which the descriptor was published.
+    Upload(usize, u64),
 }
 
 impl DirectoryAgent {
@@ -174,11 +196,17 @@ impl DirectoryAgent {
             self.has_news = true;
         }
         for authority in 0..self.config.authorities.len() {
-            if self.publisher.uploads[authority].take_if_due(now)
+            if !self.is_uploading_to(authority)
+                && self.publisher.uploads[authority].take_if_due(now)
                 && let Some(own) = &self.library.directory.own
             {
                 let request = http::post("/tor/", &[&own.descriptor.text, &own.extra_info.text]);
-                self.send(Errand::Upload(own.status.published), authority, request);
+                let server = Server::of(&self.config.authorities[authority]);
+                self.send(
+                    Errand::Upload(authority, own.status.published),
+                    server,
+                    request,
+                );
             }
         }
         if self.is_asleep() {
@@ -208,12 +236,12 @@ impl DirectoryAgent {
 
     /// Takes the whole HTTP response to a request, or why there is none.
     pub fn handle_response(&mut self, now: Now, id: RequestId, response: Result<&[u8], &str>) {
-        let Some((errand, authority)) = self.requests.remove(&id) else {
+        let Some((errand, server)) = self.requests.remove(&id) else {
             return;
         };
         let body = response.map_err(str::to_owned).and_then(http::body);
         let (flavor, is_consensus, outcome) = match errand {
-            Errand::Upload(published) => {
+            Errand::Upload(authority, published) => {
                 return self.uploaded(now, authority, published, body.err());
             }
             Errand::Consensus(flavor) => {
@@ -223,7 +251,7 @@ impl DirectoryAgent {
                 self.fetches[flavor as usize].shuns_diffs |= matches!(text, Ok(Err(_)));
                 let outcome = text
                     .flatten()
-                    .and_then(|text| self.consider(now, flavor, text, Some(authority)));
+                    .and_then(|text| self.consider(now, flavor, text, Some(server.clone())));
                 (flavor, true, outcome)
             }
             Errand::Certificates(flavor, wanted, waiting) => {
@@ -258,10 +286,7 @@ impl DirectoryAgent {
                 &mut fetch.references
             };
             retry.fail(now, &self.config);
-            let (authority, failures) = (
-                self.config.authorities[authority].nickname.clone(),
-                retry.failures,
-            );
+            let (authority, failures) = (server.name, retry.failures);
             self.notify(Notice::FetchFailed {
                 authority,
                 cause,
@@ -296,15 +321,23 @@ impl DirectoryAgent {
         let errands = fetches
             .chain(self.testers.iter().map(|tester| &tester.retry))
             .filter(|_| !self.is_asleep());
-        let due = errands
-            .chain(&self.publisher.uploads)
-            .filter_map(|retry| retry.due);
+        let uploads = self.publisher.uploads.iter().enumerate();
+        let uploads =
+            uploads.filter_map(|(index, retry)| (!self.is_uploading_to(index)).then_some(retry));
+        let due = errands.chain(uploads).filter_map(|retry| retry.due);
         let review = if self.publisher.is_outdated {
             Duration::from_secs(1)
         } else {
             REVIEW
         };
         due.fold(self.last_review + review, Duration::min)
+    }
+
+    /// One at a time, or a host that answers none could make them pile up.
+    fn is_uploading_to(&self, authority: usize) -> bool {
+        self.requests
+            .values()
+            .any(|(errand, _)| matches!(errand, Errand::Upload(to, _) if *to == authority))
     }
 
     fn is_asleep(&self) -> bool {
@@ -333,13 +366,12 @@ impl DirectoryAgent {
         }
     }
 
-    fn send(&mut self, errand: Errand, authority: usize, request: Vec<u8>) {
+    fn send(&mut self, errand: Errand, server: Server, request: Vec<u8>) {
         self.last_request += 1;
         let id = RequestId(self.last_request);
-        self.requests.insert(id, (errand, authority));
-        let authority = self.config.authorities[authority].clone();
+        self.requests.insert(id, (errand, server.clone()));
         self.actions
-            .push_back(DirectoryAction::Request(id, authority, request));
+            .push_back(DirectoryAction::Request(id, server, request));
     }
 
     fn notify(&mut self, notice: Notice) {

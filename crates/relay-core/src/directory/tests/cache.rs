@@ -146,8 +146,8 @@ fn diffs_are_fetched_and_served_from_the_last_day_even_after_a_restart() {
         [1, 2, 21, 22, 25].map(|from| world.has_diff(from, 26)),
         [false, true, true, true, true]
     );
-    // A certificate, the microdescriptors, the consensus, 25 bases, and the older 20 diffs.
-    assert_eq!(world.stored.len(), 1 + 60 + 1 + 25 + 20);
+    // A certificate, the microdescriptors, the consensus, 25 bases, and 24 diffs.
+    assert_eq!(world.stored.len(), 1 + 60 + 1 + 25 + 24);
 
     world.agent = new_agent(authority::config());
     world
@@ -158,7 +158,7 @@ fn diffs_are_fetched_and_served_from_the_last_day_even_after_a_restart() {
         [2, 3, 26].map(|from| world.has_diff(from, 27)),
         [false, true, true]
     );
-    assert_eq!(world.stored.len(), 1 + 60 + 1 + 25 + 20);
+    assert_eq!(world.stored.len(), 1 + 60 + 1 + 25 + 24);
 }
 
 #[test]

@@ -177,3 +177,46 @@ fn a_bridge_publishes_nothing_and_names_no_family() {
             && !text.contains("family")
     );
 }
+
+#[test]
+fn uploads_that_get_no_answer_do_not_pile_up() {
+    let mut agent = new_agent(config(0));
+    let mut actions = Vec::new();
+    for second in 0..20 {
+        let contact = Some(second.to_string());
+        agent
+            .set_config(Config {
+                contact,
+                ..config(0)
+            })
+            .unwrap();
+        agent.handle_timeout(at(second)).unwrap();
+        actions.extend(std::iter::from_fn(|| agent.poll_action()));
+    }
+    assert_eq!(uploads(&actions), 1);
+    assert!(agent.poll_timeout() > at(20).monotonic());
+}
+
+#[test]
+fn a_bridge_that_has_a_consensus_leaves_the_authorities_alone() {
+    let mut agent = new_agent(Config {
+        is_bridge: true,
+        ..authority::config()
+    });
+    let consensus = authority::consensus(Flavor::Microdesc, 0, "", &[vec![0; 32]]);
+    agent.restore(
+        at(0),
+        [(0, authority::certificate()), (1, consensus)]
+            .map(|(kind, text)| [&[1, kind], text.as_bytes()].concat()),
+    );
+    let asked = run(&mut agent, 0..60, |_| None)
+        .into_iter()
+        .filter_map(|action| match action {
+            DirectoryAction::Request(_, server, _) => Some(server.orport.to_string()),
+            _ => None,
+        });
+    assert_eq!(
+        asked.collect::<std::collections::BTreeSet<_>>(),
+        ["11.0.0.1:9001".into()].into()
+    );
+}

@@ -210,3 +210,27 @@ fn a_new_policy_ends_open_streams_only_if_that_is_asked_for() {
         );
     }
 }
+
+#[test]
+fn neither_silent_connections_nor_a_hoard_of_circuits_lock_others_out() {
+    let (mut bench, path) = bench_with(|config| config.memory_limit = 8 << 20);
+    for number in 0..500 {
+        bench.event(Event::Accepted(
+            ConnId(1001 + 2 * number),
+            address(9).into(),
+        ));
+    }
+    let hoarder = bench.neighbour(None);
+    for number in 1..2000 {
+        bench.circuit(hoarder, number);
+    }
+    assert!(bench.is_closed(hoarder));
+    assert!(
+        (0..500)
+            .filter(|number| bench.is_closed(ConnId(1001 + 2 * number)))
+            .count()
+            > 400
+    );
+    let mut newcomer = bench.circuit(path.conn, 2);
+    bench.open_stream(&mut newcomer, 1);
+}

@@ -253,7 +253,7 @@ fn a_flood_of_descriptors_pushes_out_those_that_nobody_asks_for() {
         store
             .store(at(0), descriptor(service, 1, 1000).as_bytes())
             .unwrap();
-        assert!(is_held(1));
+        assert!(service > 1 || is_held(1));
     }
     assert_eq!(
         (1..20)

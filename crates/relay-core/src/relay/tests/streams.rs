@@ -273,3 +273,16 @@ fn closing_a_circuit_closes_its_connections() {
     bench.send_cell(path.conn, path.id, ChanCmd::DESTROY, &[]);
     assert!(bench.is_closed(conn));
 }
+
+#[test]
+fn early_data_is_acknowledged_only_after_connected() {
+    let (mut bench, mut path) = bench(None);
+    bench.say(&mut path, 1, Begin::new("192.0.2.1", 80, 0).unwrap());
+    bench.upload(&mut path, 1, 60);
+    let (conn, _) = bench.dialled()[0];
+    bench.event(Event::Connected(conn));
+    assert_eq!(
+        bench.commands_heard(&mut path),
+        [RelayCmd::CONNECTED, RelayCmd::SENDME]
+    );
+}
