@@ -74,6 +74,12 @@ unsafe extern "C" fn hook() {
         ".cfi_def_cfa rsp, 8",
         "ret",
         ".cfi_endproc",
+        // The runner names this only to link the vDSO, and never calls it. Linked, the vDSO would
+        // come ahead of libc, and `dlsym` would give its `getrandom`, which has other arguments.
+        ".globl __vdso_clock_gettime",
+        ".hidden __vdso_clock_gettime",
+        "__vdso_clock_gettime:",
+        "ud2",
         dispatch = sym dispatch,
     )
 }

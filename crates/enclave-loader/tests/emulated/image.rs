@@ -98,3 +98,14 @@ fn the_scan_finds_planted_instructions_but_not_their_bytes_in_an_operand() {
     }
     assert!(scan_with(&[0xb8, 0x0f, 0xa2, 0x0f, 0x05]).is_empty());
 }
+
+#[test]
+#[allow(unsafe_code)]
+fn the_runner_does_not_put_the_vdso_ahead_of_libc() {
+    // SAFETY: the strings end in NUL, and RTLD_NOLOAD runs no library's code.
+    let [found, libcs] = unsafe {
+        let libc = libc::dlopen(c"libc.so.6".as_ptr(), libc::RTLD_NOW | libc::RTLD_NOLOAD);
+        [libc::RTLD_DEFAULT, libc].map(|scope| libc::dlsym(scope, c"clock_gettime".as_ptr()))
+    };
+    assert_eq!(found, libcs);
+}
