@@ -2,12 +2,12 @@
 
 import os
 
-from operating import await_log
 from tornet import Network, exchange, interop, socks
 from tornet.interop import FOREIGN
 from tornet.process import ProcessTree
 from tornet.torrc import HOST
 from tornet.traffic import MIB
+from tornet.waiting import require
 
 SOCKS_PORT = 19050
 
@@ -41,9 +41,15 @@ def _configuration(network: Network) -> str:
 
 def check_arti(network: Network) -> str:
     """The authorities are the only C tor relays here, and they are stopped before Arti starts."""
-    interop.warm_up(network, ("foreign1", "foreign2", FOREIGN))
-    for spec in network.relays:
-        await_log(network, spec.name, "Verified a microdescriptor consensus")
+    for path in (("foreign1", "foreign2", FOREIGN), ("foreign3", "foreign4", FOREIGN)):
+        interop.carries(path)(network)
+
+    # Arti never picks a relay that has no weight.
+    def all_weighty() -> None:
+        listed = network.consensus()
+        require(all(listed.usable(s.name).weight > 100 for s in network.relays), "one is light")
+
+    network.wait("the consensus to weigh what each relay has carried", all_weighty)
     network.slow_voting()
     for spec in network.authorities:
         network.stop(spec.name)

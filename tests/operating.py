@@ -3,10 +3,24 @@
 import contextlib
 import os
 import signal
+import subprocess
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from tornet import Network, Node, NodeSpec
 from tornet.waiting import require
+
+
+def sealion(*arguments: str | Path) -> subprocess.CompletedProcess[str]:
+    """Runs a command of the binary's to its end. Its errors are in its output too."""
+    return subprocess.run(
+        [os.environ["SEALION"], *arguments],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=120,
+        check=False,
+    )
 
 
 def log_of(network: Network, name: str) -> str:

@@ -3,14 +3,19 @@
 import argparse
 import contextlib
 import os
+import re
+import subprocess
 import sys
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import arti
+import attestation
 import exit_rules
 import floods
+import identity
 import lifecycle
 import orport
 import presence
@@ -20,6 +25,7 @@ from tornet.interop import FOREIGN
 
 MODES = ("emulated", "none")
 LOG_LINES = 25
+NETWORKS_AT_ONCE = 2
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,7 @@ class Suite:
     checks: dict[str, interop.Check]
     modes: Sequence[str] = MODES[:1]
     """Those that it runs in, unless --mode names one."""
+    needs_enclave: bool = False
 
 
 def five_copies(command: Sequence[str]) -> list[NodeSpec]:
@@ -72,6 +79,12 @@ SUITES = (
         },
     ),
     Suite(
+        "attestation",
+        lambda command: interop.relays_for(command, []),
+        {**attestation.CHECKS, **identity.CHECKS},
+        needs_enclave=True,
+    ),
+    Suite(
         "arti",
         lambda command: [spec for spec in five_copies(command) if spec.foreign],
         {"arti": arti.check_arti},
@@ -96,6 +109,16 @@ def run_suite(suite: Suite, command: Sequence[str], names: Sequence[str], keep: 
         return passed
 
 
+def run_apart(mode: str, names: Sequence[str], keep: Path | None) -> int:
+    """Runs one suite in a process of its own, and so in a namespace of its own."""
+    command = [sys.executable, __file__, "--mode", mode, "--only", ",".join(names)]
+    command += ["--keep", str(keep)] if keep else []
+    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False).stdout
+    lines = [line for line in output.splitlines() if not re.fullmatch(r"\d+ passed, .*", line)]
+    print("\n".join(lines), flush=True)
+    return sum(line.startswith("PASS ") for line in lines)
+
+
 def show_logs(network: Network) -> None:
     for name, node in network.nodes.items():
         if node.spec.foreign:
@@ -116,18 +139,28 @@ def main() -> int:
     if "SEALION" not in os.environ:
         parser.error("set SEALION to the binary, or run tools/test")
 
-    enter_private_network()
     if "arti" in wanted and "ARTI" not in os.environ:
         print("SKIP arti: set ARTI to what tools/get-arti prints")
         wanted.remove("arti")
-    passed = total = 0
+    runs = []
     for suite in SUITES:
         names = [name for name in suite.checks if name in wanted]
         for mode in ([args.mode] if args.mode else suite.modes) if names else ():
-            print(f"{suite.name}, EnclaveMode {mode}", flush=True)
-            command = [os.environ["SEALION"], "--EnclaveMode", mode]
-            passed += run_suite(suite, command, names, args.keep and args.keep / suite.name / mode)
-            total += len(names)
+            if suite.needs_enclave and mode == "none":
+                print(f"SKIP {suite.name}: it needs an enclave")
+            else:
+                runs.append((suite, mode, names))
+
+    if len(runs) == 1:
+        enter_private_network()
+        [(suite, mode, names)] = runs
+        print(f"{suite.name}, EnclaveMode {mode}", flush=True)
+        command = [os.environ["SEALION"], "--EnclaveMode", mode]
+        passed = run_suite(suite, command, names, args.keep and args.keep / suite.name / mode)
+    else:
+        with ThreadPoolExecutor(NETWORKS_AT_ONCE) as pool:
+            passed = sum(pool.map(lambda run: run_apart(*run[1:], args.keep), runs))
+    total = sum(len(names) for _, _, names in runs)
     print(f"{passed} passed, {total - passed} failed")
     return 0 if passed == total else 1
 

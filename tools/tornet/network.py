@@ -154,6 +154,12 @@ class Network:
 
         self.wait(f"{name} to learn the directory", knows_everyone)
 
+    def admit(self, name: str) -> None:
+        """Wait until a relay that was started later is listed, and known to the client."""
+        listing = self.wait(f"{name} to be listed", lambda: self.consensus().usable(name))
+        self.fingerprints[name] = listing.fingerprint
+        self.await_directory("client")
+
     def slow_voting(self) -> None:
         """Change to one consensus an hour, so that directory work stops costing CPU."""
         for spec in self.authorities:

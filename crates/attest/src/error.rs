@@ -43,6 +43,9 @@ pub enum SealError {
     /// EGETKEY failed with this code.
     #[error("the CPU refused to derive the sealing key (EGETKEY error {0})")]
     KeyRefused(u32),
+    /// A recovery copy does not open.
+    #[error("it is damaged, or is for another recovery key")]
+    OtherRecoveryKey,
     /// The random number generator failed.
     #[error("the random number generator failed: {0}")]
     NoEntropy(String),

@@ -60,6 +60,12 @@ pub enum Error {
     /// The link with this index panicked while it served the enclave.
     #[error("the host's end of link {0} panicked")]
     LinkPanicked(usize),
+    /// The quoting enclave cannot be reached, or has refused.
+    #[error("there is no quote from {0}")]
+    Quoting(String),
+    /// The PCCS cannot be reached, or has not given what was asked for.
+    #[error("there is no collateral from {0}")]
+    Pccs(String),
     /// The enclave could not be entered, or broke the calling convention.
     #[error("cannot run the enclave: {0}")]
     Runner(String),

@@ -2,7 +2,8 @@
 //!
 //! A build script compiles the enclave's program with [`build`]. At run time an `Image` lays the
 //! program out and measures it, a `SignerKey` signs it, and an `Enclave` runs it. The enclave
-//! reaches the world only through the `Link`s that it is given.
+//! reaches the world only through the `Link`s that it is given. A `QuotingEnclave` turns its
+//! reports into quotes, whose collateral comes from a `Pccs`.
 //!
 //! ```no_run
 //! use enclave_loader::{Enclave, EnclaveSize, Image, Link, Platform, SignerKey};
@@ -32,6 +33,8 @@ mod image;
 #[cfg(all(feature = "run", target_arch = "x86_64", target_os = "linux"))]
 mod platform;
 #[cfg(all(feature = "run", target_arch = "x86_64", target_os = "linux"))]
+mod quoting;
+#[cfg(all(feature = "run", target_arch = "x86_64", target_os = "linux"))]
 mod run;
 #[cfg(all(feature = "scan", target_arch = "x86_64", target_os = "linux"))]
 pub mod scan;
@@ -44,6 +47,7 @@ pub use crate::{
     error::{Error, Fault},
     image::{EnclaveSize, Image, Measurement, UnknownSize},
     platform::Platform,
+    quoting::{Pccs, QuotingEnclave},
     run::{Enclave, Link},
     sign::{Signature, SignerKey},
 };

@@ -30,7 +30,7 @@ pub use codec::{Batch, Decoder, Error, Frame, HEADER_LEN, MAX_BODY, data_header}
 pub use log::{Fatal, LogEvent, Severity};
 pub use message::{
     Answer, CacheKey, CacheRecord, CloseReason, ConnId, KeyFile, LinkId, LookupError, Question,
-    ToEnclave, ToHost,
+    Quoted, ToEnclave, ToHost,
 };
 
 /// How many bytes the enclave may send on a new connection before the host grants more.

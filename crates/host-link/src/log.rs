@@ -139,6 +139,27 @@ pub enum LogEvent {
     },
     /// Hibernation is over.
     Awake,
+    /// The descriptor has a new quote.
+    Attested {
+        /// The platform's TCB status.
+        status: String,
+        /// How long the collateral lasts.
+        hours: u64,
+    },
+    /// No new quote can be published.
+    NotAttested {
+        /// Why not.
+        cause: String,
+        /// Whether the last one is still published.
+        keeps_last: bool,
+    },
+    /// The relay has moved to interim onion keys.
+    Interim,
+    /// The signing key that was certified offline needs renewing, or its renewal cannot be used.
+    OfflineKey {
+        /// What is wrong.
+        cause: String,
+    },
     /// New settings are in force.
     Reloaded,
 }
@@ -154,6 +175,8 @@ impl LogEvent {
             Self::PublishFailed { .. }
             | Self::MemoryShed { .. }
             | Self::MemoryFull
+            | Self::NotAttested { .. }
+            | Self::OfflineKey { .. }
             | Self::HistoryLost { .. }
             | Self::NotCached { .. }
             | Self::Resolver {
@@ -182,8 +205,8 @@ impl fmt::Display for LogEvent {
             }
             Self::WorkingKeysLost { cause } => write!(
                 f,
-                "Making new working keys, as is usual after an upgrade or a change of \
-                 authorities. The identity is kept. The old ones do not open: {cause}."
+                "Making new working keys, as is usual after an upgrade, a microcode update or a \
+                 change of authorities. The identity is kept. The old ones are not used: {cause}."
             ),
             Self::CacheLoaded { documents, dropped } => write!(
                 f,
@@ -291,6 +314,31 @@ impl fmt::Display for LogEvent {
                 "Hibernating for at least {minutes} minutes, to keep within AccountingMax."
             ),
             Self::Awake => f.write_str("Hibernation is over."),
+            Self::Attested { status, hours } => write!(
+                f,
+                "Publishing a quote. The TCB status is {status}, and the collateral lasts for \
+                 {hours} more hours."
+            ),
+            Self::NotAttested {
+                cause,
+                keeps_last: true,
+            } => write!(
+                f,
+                "Cannot renew the quote, and keeping the last one: {cause}."
+            ),
+            Self::NotAttested { cause, .. } => write!(
+                f,
+                "Relaying without a quote, and so claiming nothing: {cause}."
+            ),
+            Self::Interim => f.write_str(
+                "Using interim onion keys, with no quote. Upgrade in a day, when clients have \
+                 them, and then remove PrepareUpgrade.",
+            ),
+            Self::OfflineKey { cause } => write!(
+                f,
+                "The signing key needs attention: {cause}. Run `sealion --keygen` where the \
+                 master key is, copy the two ed25519_signing files here, and reload."
+            ),
             Self::Reloaded => f.write_str("The new configuration is in force."),
         }
     }
@@ -305,7 +353,8 @@ pub enum Fatal {
     /// The stored identity cannot be used.
     #[error(
         "Cannot open the stored identity: {0}. Nothing was changed. Start with the EnclaveMode, \
-         signer key and CPU that made it, or restore the keys folder from a backup."
+         signer key and CPU that made it, restore the keys folder from a backup, or run \
+         `sealion --recover RECOVERY_KEY_FILE` with this torrc."
     )]
     Identity(String),
     /// Keys cannot be made, certified or sealed.

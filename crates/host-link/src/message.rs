@@ -80,6 +80,9 @@ pub enum ToHost {
     LoadCache(Option<Vec<CacheKey>>),
     /// Store, replace or remove a cache record. There is no answer: a cache may lose anything.
     SetCache(CacheKey, #[serde(with = "serde_bytes")] Option<Vec<u8>>),
+    /// Ask the quoting enclave to name itself, or to quote a report that was made for it. The
+    /// answer is one [`ToEnclave::Quoted`].
+    Quote(#[serde(with = "serde_bytes")] Option<Vec<u8>>),
     /// Something that the operator may want to know.
     Log(LogEvent),
     /// The enclave cannot go on, and the process should end.
@@ -137,6 +140,8 @@ pub enum ToEnclave {
     Saved(KeyFile),
     /// One record of the cache, or `None` after the last that was asked for.
     Cached(Option<CacheRecord>),
+    /// The outcome of [`ToHost::Quote`].
+    Quoted(Quoted),
 }
 
 /// Why a connection ended.
@@ -191,7 +196,7 @@ pub enum LookupError {
 }
 
 /// One of the files that hold sealed records.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum KeyFile {
     /// What outlives an upgrade, sealed to the enclave's signer.
     Identity,
@@ -199,6 +204,12 @@ pub enum KeyFile {
     Working,
     /// The bandwidth history and the quota's ledger, sealed to the signer.
     History,
+    /// The onion keys that are to outlive an upgrade, sealed to the signer.
+    Interim,
+    /// The identity, encrypted for the holder of its recovery key.
+    Recovery,
+    /// No file: what the host offers an enclave that has no identity, in clear.
+    Seed,
 }
 
 /// The name of a cache record. It says nothing about the contents.
@@ -208,3 +219,14 @@ pub struct CacheKey(pub [u8; 32]);
 /// A cache record's name, and its encrypted contents.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CacheRecord(pub CacheKey, #[serde(with = "serde_bytes")] pub Vec<u8>);
+
+/// What the host has from the quoting enclave.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Quoted {
+    /// Its TARGETINFO.
+    Target(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// A quote, and its collateral in JSON.
+    Quote(#[serde(with = "serde_bytes")] Vec<u8>, String),
+    /// Why there is neither.
+    Failed(String),
+}

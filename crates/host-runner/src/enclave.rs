@@ -3,15 +3,16 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use enclave_loader::{EmulatedCpu, Image, Link, Platform, SignerKey};
+use enclave_loader::{EmulatedCpu, Image, Link, Platform, Signature, SignerKey};
 use host_link::{KeyFile, Severity};
 
-use crate::config::{Config, EnclaveMode, EnclaveSize};
+use crate::config::{Config, EnclaveMode, EnclaveSize, SgxOptions};
 use crate::error::Error;
 use crate::host::Host;
 use crate::link::HostLink;
 use crate::measurement::Measurement;
-use crate::storage::{read_key_file, replace_file};
+use crate::quotes;
+use crate::storage::{create_file, read_file, read_key_file, replace_file};
 
 static PROGRAM: &[u8] = include_bytes!(env!("SEALION_ENCLAVE_ELF"));
 
@@ -19,13 +20,18 @@ static PROGRAM: &[u8] = include_bytes!(env!("SEALION_ENCLAVE_ELF"));
 pub(crate) struct Enclave {
     platform: Platform,
     size: EnclaveSize,
+    options: SgxOptions,
 }
 
 impl Enclave {
     /// Checks the machine, and changes nothing on it.
     pub(crate) fn choose(config: &Config) -> Result<Self, Error> {
         let (platform, name, others) = match config.host.mode {
-            EnclaveMode::Emulated => (Platform::Emulated(EmulatedCpu::default()), "emulated", ""),
+            EnclaveMode::Emulated => (
+                Platform::Emulated(emulated_cpu(&config.host.sgx)),
+                "emulated",
+                "",
+            ),
             _ => (
                 Platform::Hardware,
                 "hardware",
@@ -38,27 +44,34 @@ impl Enclave {
                  relay with no enclave{others}."
             ))
         })?;
-        let size = config.host.size;
-        Ok(Self { platform, size })
+        Ok(Self {
+            platform,
+            size: config.host.size,
+            options: config.host.sgx.clone(),
+        })
     }
 
     pub(crate) fn start(self, host: &Arc<Host>, links: [HostLink; 3]) -> Result<(), Error> {
-        let identity = host.data.key_path(KeyFile::Identity);
-        let signer_path = identity.with_file_name("enclave-signer.pem");
-        let signer = signer_key(host, &signer_path)?;
-        let warning = match self.platform {
-            Platform::Hardware => format!(
-                "Whoever holds {} can sign an enclave that reads this relay's identity keys, \
-                 though not its working keys or cells.",
-                signer_path.display()
-            ),
-            _ => "The enclave is emulated, which protects nothing.".to_owned(),
-        };
-        host.log.write(Severity::Warn, warning);
-
         let image = image(self.size)?;
-        let enclave = enclave_loader::Enclave::load(&image, &signer.sign(&image), self.platform)
-            .map_err(|cause| Error::new(format!("Cannot load the enclave: {cause}.")))?;
+        let signature = self.signature(host, &image)?;
+        if matches!(self.platform, Platform::Emulated(_)) {
+            host.log.write(
+                Severity::Warn,
+                "The enclave is emulated, which protects nothing.",
+            );
+        }
+        host.quoter
+            .get_or_init(|| quotes::quoter(&self.platform, &self.options));
+        let enclave =
+            enclave_loader::Enclave::load(&image, &signature, self.platform).map_err(|cause| {
+                let advice = match cause {
+                    enclave_loader::Error::WrongMeasurement => {
+                        " Run `sealion sign` with this binary and EnclaveSize."
+                    }
+                    _ => "",
+                };
+                Error::new(format!("Cannot load the enclave: {cause}.{advice}"))
+            })?;
         let loaded = format!("The enclave's measurement is {}.", image.mrenclave());
         host.log.write(Severity::Notice, loaded);
         host.run_node(move || {
@@ -74,6 +87,58 @@ impl Enclave {
             })
         })
     }
+
+    fn signature(&self, host: &Host, image: &Image) -> Result<Signature, Error> {
+        if let Some(path) = &self.options.signature {
+            let signature = Signature::from_bytes(&read_file(path)?);
+            return signature.map_err(|cause| Error::new(format!("{}: {cause}.", path.display())));
+        }
+        let path = host.data.root().join("keys/enclave-signer.pem");
+        let signer = signer_key(host, &path)?;
+        let warning = format_args!(
+            "Whoever holds {} can sign an enclave that reads this relay's identity keys, though \
+             not its working keys or cells. To keep it elsewhere, see `sealion sign`.",
+            path.display()
+        );
+        host.log.write(Severity::Warn, warning);
+        Ok(signer.sign(image))
+    }
+}
+
+fn emulated_cpu(options: &SgxOptions) -> EmulatedCpu {
+    let cpu = options
+        .cpu_secret
+        .into_iter()
+        .fold(EmulatedCpu::default(), EmulatedCpu::with_secret);
+    options.cpu_svn.into_iter().fold(cpu, EmulatedCpu::with_svn)
+}
+
+pub(crate) fn sign(
+    size: EnclaveSize,
+    key: &Path,
+    is_new_key: bool,
+    output: &Path,
+) -> Result<(), Error> {
+    if is_new_key {
+        create_file(key, SignerKey::generate().to_pem().as_bytes())?;
+    }
+    let signer = parse_signer(key, &read_file(key)?)?;
+    if read_key_file(output)?.is_some_and(|old| Signature::from_bytes(&old).is_err()) {
+        return Err(Error::new(format!(
+            "{} is not a signature, and was left alone.",
+            output.display()
+        )));
+    }
+    replace_file(output, signer.sign(&image(size)?).as_bytes())
+}
+
+fn parse_signer(path: &Path, pem: &[u8]) -> Result<SignerKey, Error> {
+    SignerKey::from_pem(&String::from_utf8_lossy(pem)).map_err(|cause| {
+        Error::new(format!(
+            "{} is {cause}. Restore it from a backup.",
+            path.display()
+        ))
+    })
 }
 
 pub(crate) fn measure(size: EnclaveSize) -> Result<Measurement, Error> {
@@ -98,14 +163,12 @@ fn image(size: EnclaveSize) -> Result<Image, Error> {
 fn signer_key(host: &Host, path: &Path) -> Result<SignerKey, Error> {
     let shown = path.display();
     if let Some(pem) = read_key_file(path)? {
-        return SignerKey::from_pem(&String::from_utf8_lossy(&pem))
-            .map_err(|cause| Error::new(format!("{shown} is {cause}. Restore it from a backup.")));
+        return parse_signer(path, &pem);
     }
     if host.data.load_keys(KeyFile::Identity)?.is_some() {
         return Err(Error::new(format!(
             "There is an identity but no {shown}, without which no enclave can open it. Restore \
-             that file. If the identity was made with EnclaveMode none, keep that mode, or use \
-             another DataDirectory for a new identity."
+             that file, set EnclaveSignature, or run `sealion --recover RECOVERY_KEY_FILE`."
         )));
     }
     let text =

@@ -1,21 +1,26 @@
 //! What all links share.
 
+use std::mem;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread;
 use std::time::Instant;
 
-use host_link::LinkId;
+use host_link::{LinkId, Quoted, ToEnclave};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use crate::dns::NameServers;
 use crate::error::Error;
 use crate::link::{Doorbell, Sources};
 use crate::log::Log;
+use crate::run::Fingerprints;
 use crate::storage::{Cache, DataDirectory};
 
 /// As much as a main thread has, which is what Arti's code is usually run on.
 const NODE_STACK: usize = 8 << 20;
+
+/// Takes a report, or `None` to name the quoting enclave. It may block for minutes.
+pub(crate) type Quoter = Box<dyn Fn(&Host, Option<Vec<u8>>) -> Quoted + Send + Sync>;
 
 pub(crate) struct Host {
     pub(crate) log: Arc<Log>,
@@ -24,8 +29,12 @@ pub(crate) struct Host {
     /// `None` stands for the system's.
     pub(crate) name_servers: Option<NameServers>,
     pub(crate) sources: Sources,
-    /// What a reload has left for the control link.
-    new_settings: Mutex<Option<Vec<(String, String)>>>,
+    /// What other threads have left for the control link.
+    mail: Mutex<Vec<ToEnclave>>,
+    /// What answers requests for a quote, once there is an enclave.
+    pub(crate) quoter: OnceLock<Quoter>,
+    /// Set if the relay is to stop as soon as it has its keys, and then given them.
+    pub(crate) wanted_fingerprints: OnceLock<OnceLock<Fingerprints>>,
     /// Where the monotonic clock starts.
     pub(crate) epoch: Instant,
     doorbells: [Arc<Doorbell>; LinkId::ALL.len()],
@@ -47,7 +56,9 @@ impl Host {
             data,
             name_servers,
             sources,
-            new_settings: Mutex::default(),
+            mail: Mutex::default(),
+            quoter: OnceLock::new(),
+            wanted_fingerprints: OnceLock::new(),
             epoch: Instant::now(),
             doorbells: Default::default(),
             failures,
@@ -59,19 +70,35 @@ impl Host {
         &self.doorbells[link as usize]
     }
 
-    pub(crate) fn send_settings(&self, settings: Vec<(String, String)>) {
-        *self
-            .new_settings
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner) = Some(settings);
+    /// Leaves a message for the control link, in place of an unread one of its kind.
+    pub(crate) fn post(&self, message: ToEnclave) {
+        let mut mail = self.mail();
+        mail.retain(|old| mem::discriminant(old) != mem::discriminant(&message));
+        mail.push(message);
         self.doorbell(LinkId::Control).ring();
     }
 
-    pub(crate) fn take_settings(&self) -> Option<Vec<(String, String)>> {
-        self.new_settings
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .take()
+    pub(crate) fn mail(&self) -> MutexGuard<'_, Vec<ToEnclave>> {
+        self.mail.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Answers by mail, from a thread of its own. The enclave asks for one quote at a time.
+    pub(crate) fn quote(self: &Arc<Self>, report: Option<Vec<u8>>) {
+        let host = Arc::clone(self);
+        let answer = move || {
+            let quoted = host.quoter.get().map(|quoter| quoter(&host, report));
+            host.post(ToEnclave::Quoted(
+                quoted.unwrap_or_else(|| Quoted::Failed("there is no enclave".into())),
+            ));
+        };
+        if let Err(error) = thread::Builder::new()
+            .name("quote".to_owned())
+            .spawn(answer)
+        {
+            self.post(ToEnclave::Quoted(Quoted::Failed(format!(
+                "cannot start a thread: {error}"
+            ))));
+        }
     }
 
     /// Runs `node` on a thread of its own, and stops the relay if it ever ends.

@@ -1,7 +1,8 @@
 //! Runs a Sealion relay, in an enclave or not, and is its host: sockets, DNS, files and logs.
 //!
 //! The host is not trusted and knows nothing of Tor. It moves bytes for the `node` crate, over
-//! the links that `host-link` describes.
+//! the links that `host-link` describes. Apart from it, [`keys`] and [`verify`] are the tools of an
+//! operator and of anyone who checks one.
 //!
 //! ```no_run
 //! use std::path::Path;
@@ -23,15 +24,19 @@ mod dns;
 mod enclave;
 mod error;
 mod host;
+pub mod keys;
 mod link;
 mod log;
 mod measurement;
+#[cfg(feature = "enclave")]
+mod quotes;
 mod run;
 mod storage;
+pub mod verify;
 
 pub use config::Config;
 #[doc(hidden)]
 pub use config::torrc;
 pub use error::Error;
-pub use measurement::{Measurement, measure};
-pub use run::run;
+pub use measurement::{Measurement, measure, sign};
+pub use run::{Fingerprints, fingerprints, run};

@@ -1,6 +1,7 @@
-//! What identifies the embedded enclave image.
+//! Measuring and signing the embedded enclave image.
 
 use std::fmt;
+use std::path::Path;
 
 use crate::config::EnclaveSize;
 use crate::enclave;
@@ -20,9 +21,20 @@ pub struct Measurement {
 
 /// Measures the image for a value of `EnclaveSize`, or for the default. It needs no SGX.
 pub fn measure(size: Option<&str>) -> Result<Measurement, Error> {
+    enclave::measure(parse_size(size)?)
+}
+
+/// Signs that image with the enclave-signer key in the file `key`, which with `is_new_key` is made
+/// first. `output` is then a file for `EnclaveSignature`, on any number of relays. It needs no SGX.
+pub fn sign(size: Option<&str>, key: &Path, is_new_key: bool, output: &Path) -> Result<(), Error> {
+    enclave::sign(parse_size(size)?, key, is_new_key, output)
+}
+
+fn parse_size(size: Option<&str>) -> Result<EnclaveSize, Error> {
     let size = size.map(EnclaveSize::parse).transpose();
-    let size = size.map_err(|cause| Error::new(format!("EnclaveSize: {cause}")))?;
-    enclave::measure(size.unwrap_or_default())
+    Ok(size
+        .map_err(|cause| Error::new(format!("EnclaveSize: {cause}")))?
+        .unwrap_or_default())
 }
 
 impl fmt::Display for Measurement {

@@ -1,5 +1,6 @@
 //! Takes the place of `enclave.rs` in a build without the feature `enclave`.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use crate::config::{Config, EnclaveSize};
@@ -22,6 +23,10 @@ impl Enclave {
 }
 
 pub(crate) fn measure(_: EnclaveSize) -> Result<Measurement, Error> {
+    Err(left_out())
+}
+
+pub(crate) fn sign(_: EnclaveSize, _: &Path, _: bool, _: &Path) -> Result<(), Error> {
     Err(left_out())
 }
 

@@ -1,9 +1,10 @@
 //! A relay's life, from opening the log to flushing the cache.
 
 use std::io;
-use std::sync::Arc;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
 
-use host_link::Severity;
+use host_link::{Severity, ToEnclave};
 use tokio::runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -13,9 +14,10 @@ use crate::cpu;
 use crate::enclave::Enclave;
 use crate::error::Error;
 use crate::host::Host;
+use crate::keys::{self, Seed, Unlock};
 use crate::link::{HostLink, Listening, listen};
-use crate::log::Log;
-use crate::storage::DataDirectory;
+use crate::log::{Destination, Log, LogTarget};
+use crate::storage::{DataDirectory, read_file};
 
 /// Runs a relay until SIGTERM or SIGINT, or until it fails, which is also logged.
 /// SIGHUP makes it read its configuration again.
@@ -37,14 +39,9 @@ fn serve(config: Config, log: &Arc<Log>) -> Result<(), Error> {
         Severity::Notice,
         format_args!("Sealion {version} is starting."),
     );
-    cpu::check()?;
-    let enclave = match config.host.mode {
-        EnclaveMode::None => None,
-        EnclaveMode::Hardware | EnclaveMode::Emulated => Some(Enclave::choose(&config)?),
-    };
+    let (enclave, seed) = inspect(&config, &Unlock::default())?;
     raise_file_limit(log);
 
-    let cannot_start = |error| Error::new(format!("Cannot start: {error}."));
     let runtime = runtime::Builder::new_current_thread().enable_io().build();
     let runtime = runtime.map_err(cannot_start)?;
     let signals = runtime.block_on(async { Signals::catch() });
@@ -52,20 +49,108 @@ fn serve(config: Config, log: &Arc<Log>) -> Result<(), Error> {
 
     let data = DataDirectory::open(&config.data_directory)?;
     let listeners = open_listeners(config.parsed.listeners(), log)?;
-    let (name_servers, sources) = (
-        config.host.name_servers.clone(),
-        config.host.sources.clone(),
-    );
-    let (host, failures) = Host::new(Arc::clone(log), data, name_servers, sources)?;
-    let links = HostLink::all(&host, listeners, config.settings.clone()).map_err(cannot_start)?;
-    match enclave {
-        Some(enclave) => enclave.start(&host, links)?,
-        None => start_without_enclave(&host, links)?,
-    }
+    let (host, failures) = open_host(&config, log, data, seed)?;
+    start(&config, &host, enclave, listeners)?;
 
     let outcome = runtime.block_on(signals.wait(failures, &host, config));
     host.cache.sync();
     outcome
+}
+
+/// A relay's names.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Fingerprints {
+    /// Its `Nickname`.
+    pub nickname: String,
+    /// Its RSA identity's digest, in upper-case hex.
+    pub rsa: String,
+    /// Its Ed25519 identity, in unpadded base64.
+    pub ed25519: String,
+}
+
+/// Opens, imports, recovers or makes the relay's keys as [`run`] would, and uses no network.
+///
+/// It logs to standard error. As with [`run`], the process should end afterwards.
+pub fn fingerprints(config: &Config, unlock: &Unlock) -> Result<Fingerprints, Error> {
+    let root = &config.data_directory;
+    if unlock.recovery_key.is_none() && DataDirectory::is_in_use(root) {
+        return written_fingerprints(root);
+    }
+    let target = LogTarget {
+        least: Severity::Notice,
+        destination: Destination::Stderr,
+    };
+    let log = Arc::new(Log::open(&[target])?);
+    let (enclave, seed) = inspect(config, unlock)?;
+    let (host, mut failures) = open_host(config, &log, DataDirectory::open(root)?, seed)?;
+    let wanted = host.wanted_fingerprints.get_or_init(OnceLock::new);
+    start(config, &host, enclave, Vec::new())?;
+    let failure = failures.blocking_recv();
+    wanted
+        .get()
+        .cloned()
+        .ok_or_else(|| failure.unwrap_or_else(|| Error::broken_link("it is gone")))
+}
+
+/// Those that a running relay wrote when it started.
+fn written_fingerprints(root: &Path) -> Result<Fingerprints, Error> {
+    let words = |name| -> Result<_, Error> {
+        let line = String::from_utf8_lossy(&read_file(&root.join(name))?).into_owned();
+        let (nickname, id) = line.trim().split_once(' ').unwrap_or_default();
+        Ok((nickname.to_owned(), id.to_owned()))
+    };
+    let ((nickname, rsa), (_, ed25519)) = (words("fingerprint")?, words("fingerprint-ed25519")?);
+    Ok(Fingerprints {
+        nickname,
+        rsa,
+        ed25519,
+    })
+}
+
+/// Checks the machine and the keys, and writes nothing.
+fn inspect(config: &Config, unlock: &Unlock) -> Result<(Option<Enclave>, Option<Seed>), Error> {
+    cpu::check()?;
+    let enclave = match config.host.mode {
+        EnclaveMode::None => None,
+        EnclaveMode::Hardware | EnclaveMode::Emulated => Some(Enclave::choose(config)?),
+    };
+    Ok((enclave, Seed::find(config, unlock)?))
+}
+
+fn open_host(
+    config: &Config,
+    log: &Arc<Log>,
+    data: DataDirectory,
+    seed: Option<Seed>,
+) -> Result<(Arc<Host>, UnboundedReceiver<Error>), Error> {
+    if let Some(seed) = seed {
+        seed.offer(config, &data, log)?;
+    }
+    keys::warn_of_recovery_key(config, log);
+    Host::new(
+        Arc::clone(log),
+        data,
+        config.host.name_servers.clone(),
+        config.host.sources.clone(),
+    )
+}
+
+fn start(
+    config: &Config,
+    host: &Arc<Host>,
+    enclave: Option<Enclave>,
+    listeners: Vec<Listening>,
+) -> Result<(), Error> {
+    let links = HostLink::all(host, listeners, config.settings.clone()).map_err(cannot_start)?;
+    match enclave {
+        Some(enclave) => enclave.start(host, links),
+        None => start_without_enclave(host, links),
+    }
+}
+
+fn cannot_start(error: io::Error) -> Error {
+    Error::new(format!("Cannot start: {error}."))
 }
 
 fn open_listeners(wanted: &[node::Listener], log: &Log) -> Result<Vec<Listening>, Error> {
@@ -100,7 +185,7 @@ fn open_listeners(wanted: &[node::Listener], log: &Log) -> Result<Vec<Listening>
 fn reload(host: &Host, config: &mut Config) {
     match config.reload() {
         Ok(new) => {
-            host.send_settings(new.settings.clone());
+            host.post(ToEnclave::Settings(new.settings.clone()));
             *config = new;
         }
         Err(error) => host.log.write(

@@ -6,6 +6,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use relay_core::Now;
 
+/// No time before this release is believed: 2026-12-01, in microseconds.
+const EARLIEST: u64 = 1_796_083_200_000_000;
+
 /// A thread's clock. Clones share the calendar, in microseconds since 1970.
 #[derive(Clone, Default)]
 pub(crate) struct Clock {
@@ -16,7 +19,7 @@ pub(crate) struct Clock {
 impl Clock {
     pub(crate) fn set(&mut self, monotonic: u64, unix: u64) {
         self.monotonic = self.monotonic.max(monotonic);
-        self.unix.fetch_max(unix, Relaxed);
+        self.unix.fetch_max(unix.max(EARLIEST), Relaxed);
     }
 
     /// Takes a time that the authorities have signed, and so is past.

@@ -13,6 +13,7 @@ use relay_core::{
     Config, Directory, DirectoryAction, DirectoryAgent, Keys, Notice, Relay, RequestId, SelfTest,
 };
 
+use crate::attestor::Attestor;
 use crate::cache::{Cache, Reader};
 use crate::letters::{OwnTraffic, ToControl, ToWorker};
 use crate::mail::{Address, Doorbell, Latest, Mailbox, mailbox};
@@ -27,6 +28,7 @@ struct Control {
     settings: Settings,
     heap: Option<usize>,
     vault: Vault,
+    attestor: Option<Attestor>,
     cache: Cache,
     agent: DirectoryAgent,
     origin: Origin,
@@ -79,6 +81,7 @@ pub(crate) fn run(
         client: DirectoryClient::new(origin.runtime()),
         responses: mpsc::channel(),
         mailbox: own_mailbox,
+        attestor: Attestor::new(settings.testing_network()),
         update: Latest::new(),
         new_config: Latest::new(),
         settings,
@@ -98,15 +101,18 @@ impl Control {
         loop {
             self.read_frames(port)?;
             self.read_letters(port)?;
-            self.vault.renew(port, self.agent.directory())?;
+            self.vault
+                .renew(port, self.agent.directory(), &self.settings)?;
             while self.work(port)? {}
+            let next_quote = self
+                .attestor
+                .as_mut()
+                .and_then(|attestor| attestor.poll(port, &mut self.agent));
             self.write_frames(port);
-            let deadline = self.agent.poll_timeout();
-            port.turn(
-                self.origin
-                    .poll_timeout()
-                    .map_or(deadline, |other| deadline.min(other)),
-            )?;
+            let others = [self.origin.poll_timeout(), next_quote]
+                .into_iter()
+                .flatten();
+            port.turn(others.fold(self.agent.poll_timeout(), Ord::min))?;
         }
     }
 
@@ -129,7 +135,12 @@ impl Control {
             ToEnclave::Connected(conn) => self.origin.connected(conn.0.get()),
             ToEnclave::Credit { conn, bytes } => self.origin.sent(conn.0.get(), bytes),
             ToEnclave::Closed(conn, why) => self.origin.closed(conn.0.get(), error_kind(why)),
-            ToEnclave::Saved(KeyFile::History) => {}
+            ToEnclave::Saved(KeyFile::History | KeyFile::Interim) => {}
+            ToEnclave::Quoted(answer) => self.attestor.as_mut().ok_or_else(out_of_turn)?.handle(
+                port,
+                &mut self.agent,
+                answer,
+            )?,
             ToEnclave::Saved(KeyFile::Working) => {
                 self.agent.set_keys(self.vault.saved()?.clone());
                 self.update_worker();
@@ -141,14 +152,14 @@ impl Control {
                 }
                 (Reader::Relay(load), records) => self.worker.send(ToWorker::Loaded(load, records)),
             },
-            ToEnclave::Settings(options) => self.reload(&options)?,
+            ToEnclave::Settings(options) => self.reload(port, &options)?,
             _ => return Err(out_of_turn()),
         }
         Ok(())
     }
 
     /// An honest host has made these checks already, and kept the old settings if they failed.
-    fn reload(&mut self, options: &[(String, String)]) -> Result<(), Fatal> {
+    fn reload(&mut self, port: &mut Port, options: &[(String, String)]) -> Result<(), Fatal> {
         let new = Settings::parse(options).map_err(refused)?;
         if let Some(name) = self.settings.needs_restart(&new) {
             return Err(refused(format!(
@@ -159,6 +170,7 @@ impl Control {
         self.agent.set_config(config.clone()).map_err(refused)?;
         self.worker
             .update(&self.new_config, config, ToWorker::Config);
+        self.vault.reload(port, &new);
         self.settings = new;
         Ok(())
     }

@@ -4,7 +4,7 @@
 //!
 //! | Thread | Does |
 //! |---|---|
-//! | Control | Settings, sealed keys, and the directory with the circuits that fetch it |
+//! | Control | Settings, sealed keys, the quote, and the directory with the circuits that fetch it |
 //! | Relay | Every channel, circuit and stream: all that a cell passes through |
 //! | Jobs | Handshakes and compression, so that no cell waits for them |
 //!
@@ -13,9 +13,11 @@
 
 #![forbid(unsafe_code)]
 
+mod attestor;
 mod cache;
 mod clock;
 mod control;
+mod identity;
 mod jobs;
 mod letters;
 mod mail;
@@ -33,7 +35,10 @@ mod worker;
 
 use std::io::{Read, Write};
 
-pub use settings::{FAMILY_KEY, Listener, Settings, SettingsError, option_names};
+pub use identity::IdentityRecord;
+pub use settings::{
+    FAMILY_KEY, Listener, SIGNING_KEY, Settings, SettingsError, option_names, seconds,
+};
 
 /// A blocking byte stream to the host.
 pub trait Link: Read + Write + Send {}

@@ -2,12 +2,13 @@
 
 #![allow(missing_docs, clippy::unwrap_used)]
 
+use std::collections::{HashMap, VecDeque};
 use std::io::{self, Cursor, Read, Write};
 use std::sync::mpsc;
 use std::time::UNIX_EPOCH;
 
-use attest::{Sealer, Tier};
-use host_link::{Batch, Decoder, Fatal, Frame, LinkId, ToEnclave, ToHost};
+use attest::{RecoveryKey, Sealer, Tier};
+use host_link::{Batch, Decoder, Fatal, Frame, KeyFile, LinkId, ToEnclave, ToHost};
 use relay_core::Relay;
 use relay_core::testing::{at, config, keys, stored_keys};
 
@@ -15,28 +16,45 @@ use crate::clock::{Clock, micros};
 use crate::mail::{Doorbell, mailbox};
 use crate::port::Port;
 use crate::worker::Worker;
-use crate::{Settings, vault};
+use crate::{IdentityRecord, Settings, identity, vault};
 
-/// Gives its script a little at a time, then ends.
+pub(crate) type Files = HashMap<KeyFile, Vec<u8>>;
+
+/// Keeps the key files, and otherwise gives its script a little at a time, then ends.
 struct Scripted {
+    files: Files,
+    /// These go ahead of the script.
+    answers: VecDeque<u8>,
     script: Cursor<Vec<u8>>,
     written: Decoder,
     heard: mpsc::Sender<ToHost>,
 }
 
 impl Scripted {
-    fn link(script: Vec<u8>, heard: &mpsc::Sender<ToHost>) -> Box<dyn crate::Link> {
+    fn new(script: Vec<u8>, heard: &mpsc::Sender<ToHost>) -> Box<Self> {
+        let (files, answers, written) = Default::default();
         Box::new(Self {
+            files,
+            answers,
             script: Cursor::new(script),
-            written: Decoder::default(),
+            written,
             heard: heard.clone(),
         })
+    }
+
+    fn answer(&mut self, message: &ToEnclave) {
+        let mut batch = Batch::default();
+        batch.message(message);
+        self.answers.extend(batch.as_bytes());
     }
 }
 
 impl Read for Scripted {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.script.read(&mut buffer[..97])
+        match self.answers.is_empty() {
+            true => self.script.read(&mut buffer[..97]),
+            false => self.answers.read(buffer),
+        }
     }
 }
 
@@ -47,6 +65,13 @@ impl Write for Scripted {
         self.written.read_from(&mut bytes)?;
         while let Some(frame) = self.written.next_frame().unwrap() {
             if let Frame::Message(message) = frame {
+                match &message {
+                    ToHost::LoadKeys(file) => {
+                        self.answer(&ToEnclave::Keys(self.files.get(file).cloned()))
+                    }
+                    ToHost::SaveKeys(file, _) => self.answer(&ToEnclave::Saved(*file)),
+                    _ => {}
+                }
                 self.heard.send(message).unwrap();
             }
         }
@@ -76,23 +101,42 @@ pub(crate) fn options(extra: &[(&str, &str)]) -> Vec<(String, String)> {
 }
 
 /// The key files of a relay that has run before with the usual options.
-pub(crate) fn key_files() -> [Option<Vec<u8>>; 2] {
+pub(crate) fn key_files() -> Files {
     let ((identity, working), sealer) = (stored_keys(0), Sealer::unprotected());
     let context = vault::context(&identity, &Settings::parse(&options(&[])).unwrap());
     let working = [&[0; 32], &working.to_bytes().unwrap()[..]].concat();
-    [
-        sealer
-            .seal(
-                Tier::Signer,
-                vault::IDENTITY,
-                &[],
-                &identity.to_bytes().unwrap(),
-            )
-            .ok(),
-        sealer
-            .seal(Tier::Measurement, vault::WORKING, &context, &working)
-            .ok(),
-    ]
+    let [seed, record] = [None, Some(identity)].map(|identity| {
+        IdentityRecord {
+            recovery: recovery_key().public(),
+            identity,
+        }
+        .to_bytes()
+        .unwrap()
+    });
+    let files = [
+        (
+            KeyFile::Identity,
+            sealer
+                .seal(Tier::Signer, identity::NAME, &[], &record)
+                .unwrap(),
+        ),
+        (
+            KeyFile::Working,
+            sealer
+                .seal(Tier::Measurement, vault::WORKING, &context, &working)
+                .unwrap(),
+        ),
+        (
+            KeyFile::Recovery,
+            recovery_key().public().copy(&record).unwrap(),
+        ),
+        (KeyFile::Seed, seed.to_vec()),
+    ];
+    files.into()
+}
+
+pub(crate) fn recovery_key() -> RecoveryKey {
+    RecoveryKey::from_bytes(&[9; 32])
 }
 
 fn time() -> ToEnclave {
@@ -103,20 +147,14 @@ fn time() -> ToEnclave {
 }
 
 /// Runs a whole node to the end of its control link's script, and gives all that it said.
-pub(crate) fn run_node(
-    options: Vec<(String, String)>,
-    files: [Option<Vec<u8>>; 2],
-    rest: &[u8],
-) -> Vec<ToHost> {
-    let mut opening = Batch::default();
-    opening.message(&time());
-    opening.message(&ToEnclave::Settings(options));
-    files
-        .into_iter()
-        .for_each(|file| opening.message(&ToEnclave::Keys(file)));
+pub(crate) fn run_node(options: Vec<(String, String)>, files: Files, rest: &[u8]) -> Vec<ToHost> {
     let (sender, heard) = mpsc::channel();
-    let scripts = [[opening.as_bytes(), rest].concat(), Vec::new(), Vec::new()];
-    let links = scripts.map(|script| Scripted::link(script, &sender));
+    let mut links =
+        [rest.into(), Vec::new(), Vec::new()].map(|script| Scripted::new(script, &sender));
+    links[0].files = files;
+    links[0].answer(&time());
+    links[0].answer(&ToEnclave::Settings(options));
+    let links = links.map(|link| link as Box<dyn crate::Link>);
     drop(sender);
     std::thread::spawn(|| crate::run(Sealer::unprotected(), None, links))
         .join()
@@ -140,7 +178,7 @@ pub fn fuzz_link(bytes: &[u8]) {
             let option = |line: &[u8]| {
                 let (name, value) = line.split_first()?;
                 let names = crate::option_names()
-                    .chain([crate::FAMILY_KEY])
+                    .chain([crate::FAMILY_KEY, crate::SIGNING_KEY])
                     .collect::<Vec<_>>();
                 let name = names[usize::from(*name) % names.len()];
                 Some((name.to_owned(), String::from_utf8_lossy(value).into()))
@@ -153,7 +191,7 @@ pub fn fuzz_link(bytes: &[u8]) {
         }
         Some((_, script)) => {
             let ((sender, _heard), (jobs, _queue)) = (mpsc::channel(), mpsc::channel());
-            let doorbell = Doorbell::new(Scripted::link(Vec::new(), &sender));
+            let doorbell = Doorbell::new(Scripted::new(Vec::new(), &sender));
             let relay = Relay::new(config(0), keys(0), at(0)).unwrap();
             let (letters, control) = (
                 mailbox(LinkId::Relay, &doorbell).1,
@@ -161,7 +199,7 @@ pub fn fuzz_link(bytes: &[u8]) {
             );
             let worker = Worker::new(relay, letters, control, jobs);
             let Err(fatal) = worker.run(&mut Port::new(
-                Scripted::link(script.into(), &sender),
+                Scripted::new(script.into(), &sender),
                 Clock::default(),
             ));
             assert!(matches!(fatal, Fatal::Host(_)));

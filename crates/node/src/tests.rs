@@ -2,16 +2,11 @@ use host_link::{
     Batch, CacheKey, CacheRecord, CloseReason, Fatal, KeyFile, LogEvent, ToEnclave, ToHost,
 };
 
-use crate::Settings;
 use crate::port::conn_id;
-use crate::testing::{fuzz_link, key_files, options, run_node};
+use crate::testing::{Files, fuzz_link, key_files, options, recovery_key, run_node};
+use crate::{IdentityRecord, Settings};
 
-/// What the host says to a relay that has no history and an empty cache.
-const NOTHING_STORED: [ToEnclave; 2] = [ToEnclave::Keys(None), ToEnclave::Cached(None)];
-const SAVED: [ToEnclave; 2] = [
-    ToEnclave::Saved(KeyFile::Identity),
-    ToEnclave::Saved(KeyFile::Working),
-];
+const NOTHING_STORED: [ToEnclave; 1] = [ToEnclave::Cached(None)];
 
 fn script(messages: &[ToEnclave]) -> Vec<u8> {
     let mut batch = Batch::default();
@@ -19,13 +14,19 @@ fn script(messages: &[ToEnclave]) -> Vec<u8> {
     batch.as_bytes().to_vec()
 }
 
-fn saved(said: &[ToHost]) -> [Option<Vec<u8>>; 2] {
-    [KeyFile::Identity, KeyFile::Working].map(|wanted| {
-        said.iter().find_map(|message| match message {
-            ToHost::SaveKeys(file, record) if *file == wanted => Some(record.clone()),
-            _ => None,
-        })
-    })
+fn saved(said: &[ToHost]) -> Files {
+    let file = |message: &ToHost| match message {
+        ToHost::SaveKeys(file, record) => Some((*file, record.clone())),
+        _ => None,
+    };
+    said.iter().filter_map(file).collect()
+}
+
+fn without(gone: &[KeyFile]) -> Files {
+    key_files()
+        .into_iter()
+        .filter(|(file, _)| !gone.contains(file))
+        .collect()
 }
 
 fn fingerprint(said: &[ToHost]) -> Option<&str> {
@@ -37,11 +38,20 @@ fn fingerprint(said: &[ToHost]) -> Option<&str> {
 
 #[test]
 fn a_restart_keeps_the_identity_and_writes_nothing() {
-    let first = run_node(options(&[]), [None, None], &script(&SAVED));
+    let first = run_node(
+        options(&[]),
+        without(&[KeyFile::Identity, KeyFile::Working, KeyFile::Recovery]),
+        &[],
+    );
+    let copy = recovery_key()
+        .open(&saved(&first)[&KeyFile::Recovery])
+        .unwrap();
+    let copied = IdentityRecord::from_bytes(&copy).unwrap().identity.unwrap();
+    assert_eq!(fingerprint(&first), Some(&*copied.fingerprint()));
     let second = run_node(options(&[]), saved(&first), &script(&NOTHING_STORED));
     assert!(fingerprint(&first).is_some());
     assert_eq!(fingerprint(&first), fingerprint(&second));
-    assert_eq!(saved(&second), [None, None]);
+    assert!(saved(&second).is_empty());
     assert!(
         second
             .iter()
@@ -51,44 +61,51 @@ fn a_restart_keeps_the_identity_and_writes_nothing() {
 
 #[test]
 fn a_damaged_or_missing_identity_stops_the_relay_and_is_never_replaced() {
-    let [identity, working] = key_files();
-    let damaged = identity.map(|mut record| {
-        record[100] ^= 1;
-        record
-    });
-    for identity in [damaged, None] {
-        let said = run_node(
-            options(&[]),
-            [identity, working.clone()],
-            &script(&SAVED[1..]),
-        );
+    let mut damaged = key_files();
+    damaged.get_mut(&KeyFile::Identity).unwrap()[100] ^= 1;
+    for files in [damaged, without(&[KeyFile::Identity])] {
+        let said = run_node(options(&[]), files, &[]);
         assert!(matches!(
             said.last(),
             Some(ToHost::Fatal(Fatal::Identity(_)))
         ));
-        assert_eq!(saved(&said), [None, None]);
+        assert!(saved(&said).is_empty());
     }
 }
 
 #[test]
-fn other_authorities_get_other_working_keys_under_the_same_identity() {
+fn other_claimed_settings_get_other_working_keys_under_the_same_identity() {
     let usual = run_node(options(&[("Nickname", "other")]), key_files(), &[]);
-    assert_eq!(saved(&usual), [None, None]);
+    assert!(saved(&usual).is_empty());
 
     let authority = format!("orport=1 v3ident={0} 127.0.0.1:1 {0}", "CD".repeat(20));
-    let said = run_node(
-        options(&[("DirAuthority", &authority)]),
+    let claimed: [&[_]; 3] = [
+        &[("DirAuthority", &*authority)],
+        &[("TestingTorNetwork", "0")],
+        &[("BridgeRelay", "1"), ("PublishServerDescriptor", "0")],
+    ];
+    for change in claimed {
+        let said = run_node(options(change), key_files(), &[]);
+        assert_eq!(Vec::from_iter(saved(&said).into_keys()), [KeyFile::Working]);
+        assert_eq!(fingerprint(&said), fingerprint(&usual));
+    }
+}
+
+#[test]
+fn interim_keys_are_removed_when_they_are_left() {
+    let mut files = key_files();
+    files.extend(saved(&run_node(
+        options(&[("PrepareUpgrade", "1")]),
         key_files(),
-        &script(&SAVED[1..]),
-    );
-    assert!(matches!(saved(&said), [None, Some(_)]));
-    assert_eq!(fingerprint(&said), fingerprint(&usual));
+        &[],
+    )));
+    assert!(!files[&KeyFile::Interim].is_empty());
+    assert!(saved(&run_node(options(&[]), files, &[]))[&KeyFile::Interim].is_empty());
 }
 
 #[test]
 fn a_planted_cache_record_is_removed() {
     let planted = [
-        ToEnclave::Keys(None),
         ToEnclave::Cached(Some(CacheRecord(CacheKey([1; 32]), vec![1; 99]))),
         ToEnclave::Cached(None),
     ];
@@ -282,8 +299,9 @@ fn a_reload_cannot_change_whom_the_enclave_trusts() {
 
 #[test]
 fn a_damaged_history_is_told_of_and_the_relay_goes_on() {
-    let stored = [ToEnclave::Keys(Some(vec![7; 99])), ToEnclave::Cached(None)];
-    let said = run_node(options(&[]), key_files(), &script(&stored));
+    let mut files = key_files();
+    files.insert(KeyFile::History, vec![7; 99]);
+    let said = run_node(options(&[]), files, &script(&NOTHING_STORED));
     assert!(
         said.iter()
             .any(|message| matches!(message, ToHost::Log(LogEvent::HistoryLost { .. })))

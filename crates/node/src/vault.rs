@@ -1,17 +1,24 @@
 //! The relay's keys: born here, and stored only sealed. `docs/storage.md` lists each record.
 
+use std::fmt::Display;
+use std::mem;
+use std::time::Duration;
+
 use attest::{Sealer, Tier};
 use host_link::{Fatal, KeyFile, LogEvent, ToEnclave, ToHost};
 use rand::RngExt;
-use relay_core::{Directory, Identity, Keys, Relay, WorkingKeys};
+use relay_core::{Directory, Identity, KeyError, Keys, Now, OfflineKey, Relay, WorkingKeys};
 use zeroize::Zeroizing;
 
 use crate::Settings;
+use crate::identity::{self, IdentityRecord};
 use crate::port::{Port, out_of_turn};
 
-pub(crate) const IDENTITY: &str = "identity";
 pub(crate) const WORKING: &str = "working-keys";
 const HISTORY: &str = "history";
+const INTERIM: &str = "interim-keys";
+/// How long before an offline signing key ends the operator is reminded, at each renewal.
+const REMINDER: Duration = Duration::from_secs(7 * 86_400);
 
 type CacheKey = Zeroizing<[u8; 32]>;
 
@@ -21,6 +28,10 @@ pub(crate) struct Vault {
     context: Vec<u8>,
     identity: Identity,
     working: WorkingKeys,
+    /// Set if the master key is offline.
+    offline_key: Option<OfflineKey>,
+    has_new_offline_key: bool,
+    has_interim_file: bool,
     cache_key: CacheKey,
     keys: Keys,
     /// Renewed keys, which are not used until they would survive a restart.
@@ -34,68 +45,48 @@ impl Vault {
         sealer: Sealer,
         settings: &Settings,
     ) -> Result<Self, Fatal> {
-        let (stored_identity, stored_working) = (
-            load(port, KeyFile::Identity)?,
-            load(port, KeyFile::Working)?,
-        );
-        let identity = match (stored_identity, &stored_working) {
-            (Some(record), _) => {
-                let unusable = |cause: &dyn std::fmt::Display| Fatal::Identity(cause.to_string());
-                let bytes = sealer
-                    .open(Tier::Signer, IDENTITY, &[], &record)
-                    .map_err(|error| unusable(&error))?;
-                Identity::from_bytes(&bytes).map_err(|error| unusable(&error))?
-            }
-            (None, Some(_)) => {
-                return Err(Fatal::Identity(
-                    "keys/identity.sealed is missing, although other keys are there".into(),
-                ));
-            }
-            (None, None) => {
-                let identity = Identity::generate().map_err(key_failure)?;
-                let bytes = identity.to_bytes().map_err(key_failure)?;
-                let record = sealer
-                    .seal(Tier::Signer, IDENTITY, &[], &bytes)
-                    .map_err(key_failure)?;
-                port.tell(ToHost::SaveKeys(KeyFile::Identity, record));
-                await_saved(port, KeyFile::Identity)?;
-                identity
-            }
-        };
-
-        let context = context(&identity, settings);
-        let opened = stored_working.map(|record| open_working(&sealer, &context, &record));
+        let stored = load(port, KeyFile::Working)?;
+        let identity = open_identity(port, &sealer, stored.is_some())?;
+        let (context, now) = (context(&identity, settings), port.clock.now());
+        let opened = stored.map(|record| open_working(&sealer, &context, &record));
         if let Some(Err(cause)) = &opened {
             port.log(LogEvent::WorkingKeysLost {
                 cause: cause.clone(),
             });
         }
         let opened = opened.and_then(Result::ok);
-        let (is_new, now) = (opened.is_none(), port.clock.now());
+        let is_new = opened.is_none();
         let (cache_key, mut working) = match opened {
             Some(opened) => opened,
             None => (
                 Zeroizing::new(rand::rng().random()),
-                WorkingKeys::generate(now).map_err(key_failure)?,
+                new_working(port, &sealer, &identity)?,
             ),
         };
-        let is_renewed = working
-            .renew(now, &Directory::default())
-            .map_err(key_failure)?;
-        let keys = Keys::new(&identity, &working, now).map_err(key_failure)?;
-        let vault = Self {
+        let is_renewed = renew(port, &mut working, &Directory::default(), settings)?;
+        let offline_key = settings
+            .offline_key()
+            .filter(|_| identity.is_offline())
+            .cloned();
+        let keys = certify(&identity, &working, offline_key.as_ref(), now).map_err(key_failure)?;
+        let mut vault = Self {
             sealer,
             context,
             identity,
             working,
+            offline_key,
+            has_new_offline_key: false,
+            has_interim_file: load(port, KeyFile::Interim)?.is_some(),
             cache_key,
             keys,
             unsaved: None,
         };
         if is_new || is_renewed {
-            vault.save_working(port)?;
-            await_saved(port, KeyFile::Working)?;
+            for file in vault.save_working(port)? {
+                await_saved(port, file)?;
+            }
         }
+        vault.remind(port);
         port.log(LogEvent::Identity {
             nickname: settings.nickname().into(),
             rsa: vault.identity.fingerprint(),
@@ -112,13 +103,39 @@ impl Vault {
         &self.cache_key
     }
 
+    /// Takes a renewed signing key from a reload, if the identity needs one and this one will do.
+    pub(crate) fn reload(&mut self, port: &mut Port, settings: &Settings) {
+        let new = settings.offline_key();
+        if self.identity.is_offline() && new != self.offline_key.as_ref() {
+            match certify(&self.identity, &self.working, new, port.clock.now()) {
+                Ok(_) => (self.offline_key, self.has_new_offline_key) = (new.cloned(), true),
+                Err(error) => port.log(LogEvent::OfflineKey {
+                    cause: error.to_string(),
+                }),
+            }
+        }
+    }
+
     /// Replaces the working keys that are due, and asks the host to store them.
-    pub(crate) fn renew(&mut self, port: &mut Port, directory: &Directory) -> Result<(), Fatal> {
-        let now = port.clock.now();
-        if self.unsaved.is_none() && self.working.renew(now, directory).map_err(key_failure)? {
-            self.unsaved =
-                Some(Keys::new(&self.identity, &self.working, now).map_err(key_failure)?);
+    pub(crate) fn renew(
+        &mut self,
+        port: &mut Port,
+        directory: &Directory,
+        settings: &Settings,
+    ) -> Result<(), Fatal> {
+        if self.unsaved.is_none()
+            && renew(port, &mut self.working, directory, settings)?
+                | mem::take(&mut self.has_new_offline_key)
+        {
+            let keys = certify(
+                &self.identity,
+                &self.working,
+                self.offline_key.as_ref(),
+                port.clock.now(),
+            );
+            self.unsaved = Some(keys.map_err(key_failure)?);
             self.save_working(port)?;
+            self.remind(port);
         }
         Ok(())
     }
@@ -131,26 +148,24 @@ impl Vault {
 
     /// A history that does not open is no reason to stay out of the network.
     pub(crate) fn restore_history(&self, port: &mut Port, relay: &mut Relay) -> Result<(), Fatal> {
-        let mut restore = |record: Vec<u8>| {
-            let owner = self.identity.ed25519_fingerprint();
+        let restore = |record: Vec<u8>| {
             let bytes = self
                 .sealer
-                .open(Tier::Signer, HISTORY, owner.as_bytes(), &record);
+                .open(Tier::Signer, HISTORY, &owner(&self.identity), &record);
             relay
                 .restore(&bytes.map_err(|error| error.to_string())?)
                 .map_err(|error| error.to_string())
         };
-        if let Some(Err(cause)) = load(port, KeyFile::History)?.map(&mut restore) {
+        if let Some(Err(cause)) = load(port, KeyFile::History)?.map(restore) {
             port.log(LogEvent::HistoryLost { cause });
         }
         Ok(())
     }
 
     pub(crate) fn save_history(&self, port: &mut Port, bytes: &[u8]) -> Result<(), Fatal> {
-        let owner = self.identity.ed25519_fingerprint();
         let record = self
             .sealer
-            .seal(Tier::Signer, HISTORY, owner.as_bytes(), bytes);
+            .seal(Tier::Signer, HISTORY, &owner(&self.identity), bytes);
         port.tell(ToHost::SaveKeys(
             KeyFile::History,
             record.map_err(key_failure)?,
@@ -158,26 +173,151 @@ impl Vault {
         Ok(())
     }
 
-    fn save_working(&self, port: &mut Port) -> Result<(), Fatal> {
+    /// Gives the files that it has asked the host to write.
+    fn save_working(&mut self, port: &mut Port) -> Result<Vec<KeyFile>, Fatal> {
+        let interim = self.working.interim_keys().map_err(key_failure)?;
+        let interim = interim.map(|keys| {
+            (
+                KeyFile::Interim,
+                self.sealer
+                    .seal(Tier::Signer, INTERIM, &owner(&self.identity), &keys),
+            )
+        });
         let keys = self.working.to_bytes().map_err(key_failure)?;
         let bytes = Zeroizing::new([&self.cache_key[..], &keys].concat());
-        let record = self
-            .sealer
-            .seal(Tier::Measurement, WORKING, &self.context, &bytes);
-        port.tell(ToHost::SaveKeys(
+        let working = (
             KeyFile::Working,
-            record.map_err(key_failure)?,
-        ));
-        Ok(())
+            self.sealer
+                .seal(Tier::Measurement, WORKING, &self.context, &bytes),
+        );
+        let save = |(file, record): (_, Result<_, _>)| {
+            port.tell(ToHost::SaveKeys(file, record.map_err(key_failure)?));
+            Ok(file)
+        };
+        // Left behind, they would come back at the next upgrade.
+        let is_spent =
+            mem::replace(&mut self.has_interim_file, interim.is_some()) && interim.is_none();
+        let removal = is_spent.then_some((KeyFile::Interim, Ok(Vec::new())));
+        interim
+            .into_iter()
+            .chain([working])
+            .chain(removal)
+            .map(save)
+            .collect()
+    }
+
+    fn remind(&self, port: &mut Port) {
+        let left = self.offline_key.as_ref().map(|key| {
+            key.expires()
+                .duration_since(port.clock.now().wall())
+                .unwrap_or_default()
+        });
+        if let Some(left) = left.filter(|left| *left < REMINDER) {
+            let cause = format!("its certificate ends in {} hours", left.as_secs() / 3600);
+            port.log(LogEvent::OfflineKey { cause });
+        }
     }
 }
 
+/// Opens the identity, or else takes or makes one, and sees that it is stored and recoverable.
+fn open_identity(
+    port: &mut Port,
+    sealer: &Sealer,
+    has_other_keys: bool,
+) -> Result<Identity, Fatal> {
+    let unusable = |cause: &dyn Display| Fatal::Identity(cause.to_string());
+    let (bytes, needs_sealing) = match load(port, KeyFile::Identity)? {
+        Some(file) => {
+            let opened = sealer.open(Tier::Signer, identity::NAME, &[], &file);
+            (
+                opened.map_err(|error| unusable(&error))?,
+                sealer.is_outdated(Tier::Signer, &file),
+            )
+        }
+        None => (
+            load(port, KeyFile::Seed)?.ok_or_else(out_of_turn)?.into(),
+            true,
+        ),
+    };
+    let mut record = IdentityRecord::from_bytes(&bytes).map_err(|error| unusable(&error))?;
+    let identity = match &record.identity {
+        Some(identity) => identity.clone(),
+        None if has_other_keys => {
+            return Err(unusable(
+                &"keys/identity.sealed is missing, although other keys are there",
+            ));
+        }
+        None => record
+            .identity
+            .insert(Identity::generate().map_err(key_failure)?)
+            .clone(),
+    };
+    let bytes = record.to_bytes().map_err(key_failure)?;
+    let copy = record.recovery.copy(&bytes).map_err(key_failure)?;
+    if needs_sealing {
+        let file = sealer.seal(Tier::Signer, identity::NAME, &[], &bytes);
+        save(port, KeyFile::Identity, file.map_err(key_failure)?)?;
+    }
+    if load(port, KeyFile::Recovery)?.as_ref() != Some(&copy) {
+        save(port, KeyFile::Recovery, copy)?;
+    }
+    Ok(identity)
+}
+
+/// They start from the interim onion keys, if the last image left any.
+fn new_working(
+    port: &mut Port,
+    sealer: &Sealer,
+    identity: &Identity,
+) -> Result<WorkingKeys, Fatal> {
+    let mut working = WorkingKeys::generate(port.clock.now()).map_err(key_failure)?;
+    let interim = load(port, KeyFile::Interim)?.and_then(|file| {
+        sealer
+            .open(Tier::Signer, INTERIM, &owner(identity), &file)
+            .ok()
+    });
+    if let Some(Err(error)) = interim.map(|keys| working.restore_interim_keys(&keys)) {
+        port.log(LogEvent::WorkingKeysLost {
+            cause: error.to_string(),
+        });
+    }
+    Ok(working)
+}
+
+fn renew(
+    port: &mut Port,
+    working: &mut WorkingKeys,
+    directory: &Directory,
+    settings: &Settings,
+) -> Result<bool, Fatal> {
+    let now = port.clock.now();
+    let has_moved = working
+        .set_interim(now, settings.prepares_upgrade())
+        .map_err(key_failure)?;
+    if has_moved && settings.prepares_upgrade() {
+        port.log(LogEvent::Interim);
+    }
+    Ok(working.renew(now, directory).map_err(key_failure)? || has_moved)
+}
+
+fn certify(
+    identity: &Identity,
+    working: &WorkingKeys,
+    offline: Option<&OfflineKey>,
+    now: Now,
+) -> Result<Keys, KeyError> {
+    match offline {
+        Some(signing) => Keys::offline(identity, working, signing, now),
+        None => Keys::new(identity, working, now),
+    }
+}
+
+fn owner(identity: &Identity) -> Vec<u8> {
+    identity.ed25519_fingerprint().into_bytes()
+}
+
 pub(crate) fn context(identity: &Identity, settings: &Settings) -> Vec<u8> {
-    [
-        identity.ed25519_fingerprint().into_bytes(),
-        settings.claims(),
-    ]
-    .concat()
+    [owner(identity), settings.claims()].concat()
 }
 
 fn open_working(
@@ -188,6 +328,9 @@ fn open_working(
     let bytes = sealer
         .open(Tier::Measurement, WORKING, context, record)
         .map_err(|error| error.to_string())?;
+    if sealer.is_outdated(Tier::Measurement, record) {
+        return Err("they are from before the microcode was updated".into());
+    }
     let (cache_key, keys) = bytes.split_first_chunk().ok_or("the record is cut short")?;
     let keys = WorkingKeys::from_bytes(keys).map_err(|error| error.to_string())?;
     Ok((Zeroizing::new(*cache_key), keys))
@@ -201,12 +344,17 @@ fn load(port: &mut Port, file: KeyFile) -> Result<Option<Vec<u8>>, Fatal> {
     }
 }
 
+fn save(port: &mut Port, file: KeyFile, contents: Vec<u8>) -> Result<(), Fatal> {
+    port.tell(ToHost::SaveKeys(file, contents));
+    await_saved(port, file)
+}
+
 fn await_saved(port: &mut Port, file: KeyFile) -> Result<(), Fatal> {
     (port.expect()? == ToEnclave::Saved(file))
         .then_some(())
         .ok_or_else(out_of_turn)
 }
 
-pub(crate) fn key_failure(cause: impl std::fmt::Display) -> Fatal {
+pub(crate) fn key_failure(cause: impl Display) -> Fatal {
     Fatal::Keys(cause.to_string())
 }

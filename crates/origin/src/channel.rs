@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use safelog::MaybeSensitive;
-use tor_linkspec::{ChannelMethod, OwnedChanTarget};
+use tor_linkspec::{ChannelMethod, HasRelayIds, OwnedChanTarget};
 use tor_llcrypto::pk::rsa::RsaIdentity;
 use tor_proto::ccparams::{
     Algorithm, CongestionControlParamsBuilder, CongestionWindowParamsBuilder,
@@ -50,6 +50,21 @@ pub async fn open_channel(
     address: SocketAddr,
     identity: [u8; 20],
 ) -> Result<Arc<Channel>, Error> {
+    open(runtime, address, Some(identity)).await
+}
+
+/// The RSA identity that whoever listens at `address` proves.
+pub async fn identify(runtime: &HostRuntime, address: SocketAddr) -> Result<[u8; 20], Error> {
+    let channel = open(runtime, address, None).await?;
+    let identity = channel.target().rsa_identity().map(RsaIdentity::to_bytes);
+    identity.ok_or_else(|| io::Error::other("it has no RSA identity").into())
+}
+
+async fn open(
+    runtime: &HostRuntime,
+    address: SocketAddr,
+    identity: Option<[u8; 20]>,
+) -> Result<Arc<Channel>, Error> {
     let socket = runtime.connect(&address, &Default::default()).await?;
     let tls = runtime
         .tls_connector()
@@ -58,9 +73,10 @@ pub async fn open_channel(
     let certificate = tls.peer_certificate()?.unwrap_or_default().into_owned();
 
     let mut target = OwnedChanTarget::builder();
-    target
-        .addrs(vec![address])
-        .rsa_identity(RsaIdentity::from(identity));
+    target.addrs(vec![address]);
+    if let Some(identity) = identity {
+        target.rsa_identity(RsaIdentity::from(identity));
+    }
     let mut builder = ClientChannelBuilder::new();
     builder.set_declared_method(ChannelMethod::Direct(vec![address]));
     let (channel, reactor) = builder

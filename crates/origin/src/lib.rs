@@ -16,7 +16,7 @@ mod self_test;
 mod socket;
 mod tls;
 
-pub use channel::{Error, circuit_parameters, open_channel, start_circuit};
+pub use channel::{Error, circuit_parameters, identify, open_channel, start_circuit};
 pub use directory::DirectoryClient;
 pub use reactor::{Command, Origin};
 pub use runtime::HostRuntime;

@@ -82,7 +82,8 @@ pub mod testing;
 
 pub use config::{Config, ConfigError};
 pub use directory::{
-    Authority, Directory, DirectoryAction, DirectoryAgent, Flavor, RequestId, SelfTest, Server,
+    Authority, Directory, DirectoryAction, DirectoryAgent, Evidence, Flavor, QuotedRelay,
+    RequestId, SelfTest, Server,
 };
 pub use event::{
     Answer, CloseReason, Command, ConnId, Event, LoadId, LookupError, Now, Purpose, QueryId,
@@ -90,7 +91,7 @@ pub use event::{
 };
 pub use exit::ExitPolicy;
 pub use job::{Job, JobResult};
-pub use keys::{FamilyKey, Identity, KeyError, Keys, WorkingKeys};
+pub use keys::{FamilyKey, Identity, KeyError, Keys, OfflineKey, WorkingKeys};
 pub use limits::{Accounting, AccountingRule, AccountingStart, HistoryError, RateLimit};
 pub use notice::Notice;
 pub use relay::Relay;

@@ -86,6 +86,17 @@ impl Sealer {
         ))
     }
 
+    /// Whether a record was sealed under an earlier CPUSVN or ISVSVN. What had the flaws that
+    /// were since fixed may have read it.
+    pub fn is_outdated(&self, tier: Tier, record: &[u8]) -> bool {
+        let stored =
+            record::split_header(record, tier).and_then(|(_, body)| KeyRequest::split(body));
+        self.keys
+            .as_ref()
+            .zip(stored.ok())
+            .is_some_and(|(keys, (request, _))| request.versions != keys.versions())
+    }
+
     /// Checks a record and gives back its contents.
     pub fn open(
         &self,

@@ -12,7 +12,7 @@ pub(super) enum Protection {
 }
 
 /// CPUSVN and ISVSVN.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Versions {
     pub(super) cpu: [u8; 16],
     pub(super) image: u16,

@@ -56,6 +56,18 @@ impl EmulatedCpu {
         Self { svn, ..self }
     }
 
+    pub(crate) fn svn(&self) -> [u8; 16] {
+        self.svn
+    }
+
+    /// Whether an enclave on this CPU has made `report` for `target`.
+    pub(crate) fn has_reported(&self, report: &Report, target: &Targetinfo) -> bool {
+        let mac = Cmac::<Aes128>::new(&self.report_key(target, &report.keyid).into());
+        mac.chain_update(report.mac_data())
+            .verify_slice(&report.mac)
+            .is_ok()
+    }
+
     pub(super) fn report(&self, enclave: &Identity, target: &Targetinfo, data: [u8; 64]) -> Report {
         let mut report = Report {
             cpusvn: self.svn,
@@ -317,5 +329,10 @@ mod tests {
                 .is_ok()
         };
         assert!(accepts(&target) && !accepts(&ENCLAVE));
+        assert!(cpu.has_reported(&report, &target.as_target()));
+        assert!(
+            !cpu.with_secret([0; 32])
+                .has_reported(&report, &target.as_target())
+        );
     }
 }

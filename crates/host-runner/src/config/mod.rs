@@ -12,8 +12,9 @@ use std::path::{Path, PathBuf};
 
 use host_link::Severity;
 
-use self::options::HostOptions;
-pub(crate) use self::options::{EnclaveMode, EnclaveSize};
+#[cfg(feature = "enclave")]
+pub(crate) use self::options::SgxOptions;
+pub(crate) use self::options::{EnclaveMode, EnclaveSize, HostOptions};
 use crate::error::Error;
 use crate::log::{Destination, LogTarget};
 
@@ -53,14 +54,7 @@ impl Config {
     /// the command line, replaces all of the file's values of that option.
     pub fn load(torrc: Option<&Path>, overrides: &[(String, String)]) -> Result<Self, Error> {
         let source = (torrc.map(Path::to_owned), overrides.to_vec());
-        let mut assignments = torrc.map(read_torrc).transpose()?.unwrap_or_default();
-        let overrides = overrides
-            .iter()
-            .map(|(name, value)| Assignment::new(name, value.clone(), Origin::CommandLine))
-            .collect::<Result<Vec<_>, _>>()?;
-        assignments.retain(|old| overrides.iter().all(|new| new.name != old.name));
-        assignments.extend(overrides);
-        Self::check(assignments, source)
+        Self::check(gather(torrc, overrides)?, source)
     }
 
     /// Reads the configuration again. It fails if a change needs a restart.
@@ -82,25 +76,17 @@ impl Config {
         assignments: Vec<Assignment<'_>>,
         source: (Option<PathBuf>, Vec<(String, String)>),
     ) -> Result<Self, Error> {
-        let (mut host, torrc) = (HostOptions::default(), source.0.as_deref());
-        let (mut of_host, mut of_enclave) = (Vec::new(), Vec::new());
-        for mut assignment in assignments {
-            if let Some(set) = options::setter(assignment.name) {
-                set(&mut host, &assignment.value).map_err(|cause| assignment.error(&cause))?;
-                of_host.push(assignment);
-                continue;
-            }
-            if assignment.name == "DirPortFrontPage" {
-                assignment.value = files::front_page(&assignment.value)
-                    .map_err(|cause| assignment.error(&cause))?;
-            }
-            of_enclave.push(assignment);
+        let torrc = source.0.as_deref();
+        let (of_host, mut of_enclave): (Vec<_>, Vec<_>) = assignments
+            .into_iter()
+            .partition(|a| options::setter(a.name).is_some());
+        let (mut host, data_directory) = HostOptions::read(&of_host)?;
+        for page in of_enclave
+            .iter_mut()
+            .filter(|a| a.name == "DirPortFrontPage")
+        {
+            page.value = files::front_page(&page.value).map_err(|cause| page.error(&cause))?;
         }
-        let data_directory = match host.data_directory.take() {
-            Some(path) => path,
-            None => options::path(DEFAULT_DATA_DIRECTORY)
-                .map_err(|cause| Error::new(format!("DataDirectory is not set, and {cause}")))?,
-        };
 
         let pair = |a: &Assignment<'_>| (a.name.to_owned(), a.value.clone());
         let mut settings: Vec<_> = of_enclave.iter().map(pair).collect();
@@ -108,6 +94,10 @@ impl Config {
             let folder = host.family_key_directory.take();
             let keys = files::family_keys(&folder.unwrap_or_else(|| data_directory.join("keys")))?;
             settings.extend(keys.into_iter().map(|key| (node::FAMILY_KEY.into(), key)));
+        }
+        if host.has_offline_master {
+            let key = crate::keys::offline_signing_key(&data_directory)?;
+            settings.push((node::SIGNING_KEY.into(), hex::encode(key)));
         }
         let parsed = node::Settings::parse(&settings).map_err(|error| {
             match (error.index.and_then(|index| of_enclave.get(index)), torrc) {
@@ -124,6 +114,12 @@ impl Config {
                 "emulated protects nothing, so it needs TestingTorNetwork 1; \
                  for a real relay without SGX, use none",
             ));
+        }
+
+        if host.mode != EnclaveMode::Emulated
+            && let Some(option) = of_host.iter().find(|a| a.name.starts_with("Emulated"))
+        {
+            return Err(option.error("it needs EnclaveMode emulated"));
         }
 
         Ok(Self {
@@ -144,6 +140,31 @@ impl Config {
             }],
             given => given,
         }
+    }
+}
+
+impl HostOptions {
+    /// The host's options and the data folder, from a configuration that need not be a relay's.
+    pub(crate) fn load(
+        torrc: Option<&Path>,
+        overrides: &[(String, String)],
+    ) -> Result<(Self, PathBuf), Error> {
+        Self::read(&gather(torrc, overrides)?)
+    }
+
+    fn read(assignments: &[Assignment<'_>]) -> Result<(Self, PathBuf), Error> {
+        let mut host = Self::default();
+        for assignment in assignments {
+            if let Some(set) = options::setter(assignment.name) {
+                set(&mut host, &assignment.value).map_err(|cause| assignment.error(&cause))?;
+            }
+        }
+        let data_directory = match host.data_directory.take() {
+            Some(path) => path,
+            None => options::path(DEFAULT_DATA_DIRECTORY)
+                .map_err(|cause| Error::new(format!("DataDirectory is not set, and {cause}")))?,
+        };
+        Ok((host, data_directory))
     }
 }
 
@@ -178,6 +199,20 @@ impl Origin<'_> {
             Self::CommandLine => format!("command line: {cause}"),
         })
     }
+}
+
+fn gather<'a>(
+    torrc: Option<&'a Path>,
+    overrides: &[(String, String)],
+) -> Result<Vec<Assignment<'a>>, Error> {
+    let mut assignments = torrc.map(read_torrc).transpose()?.unwrap_or_default();
+    let overrides = overrides
+        .iter()
+        .map(|(name, value)| Assignment::new(name, value.clone(), Origin::CommandLine))
+        .collect::<Result<Vec<_>, _>>()?;
+    assignments.retain(|old| overrides.iter().all(|new| new.name != old.name));
+    assignments.extend(overrides);
+    Ok(assignments)
 }
 
 fn read_torrc(path: &Path) -> Result<Vec<Assignment<'_>>, Error> {

@@ -3,7 +3,9 @@
 use std::env;
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
+use attest::{RecoveryPublicKey, TcbStatus};
 use host_link::Severity;
 
 use super::shorten;
@@ -49,14 +51,46 @@ pub(crate) struct HostOptions {
     pub(crate) size: EnclaveSize,
     pub(super) logs: Vec<LogTarget>,
     pub(crate) name_servers: Option<NameServers>,
+    pub(crate) has_offline_master: bool,
+    pub(crate) signing_key_life: Option<Duration>,
+    pub(crate) recovery: Option<RecoveryPublicKey>,
+    pub(crate) sgx: SgxOptions,
+}
+
+/// What only an enclave has a use for.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct SgxOptions {
+    pub(crate) signature: Option<PathBuf>,
+    pub(crate) aesm_socket: Option<PathBuf>,
+    pub(crate) pccs: Option<String>,
+    pub(crate) cpu_secret: Option<[u8; 32]>,
+    pub(crate) cpu_svn: Option<[u8; 16]>,
+    pub(crate) status: Option<TcbStatus>,
 }
 
 /// Takes one value of an option, or says what is wrong with it.
 type Setter = fn(&mut HostOptions, &str) -> Result<(), String>;
 
 const HOST_OPTIONS: &[(&str, Setter)] = &[
+    ("AESMSocket", |options, value| {
+        options.sgx.aesm_socket = Some(path(value)?);
+        Ok(())
+    }),
     ("DataDirectory", |options, value| {
         options.data_directory = Some(path(value)?);
+        Ok(())
+    }),
+    ("EmulatedCPUSecret", |options, value| {
+        options.sgx.cpu_secret = Some(in_hex(value)?);
+        Ok(())
+    }),
+    ("EmulatedCPUSVN", |options, value| {
+        let svn = value.parse().ok().filter(|&svn| svn > 0);
+        options.sgx.cpu_svn = Some([svn.ok_or("the value must be from 1 to 255")?; 16]);
+        Ok(())
+    }),
+    ("EmulatedTCBStatus", |options, value| {
+        options.sgx.status = Some(shorten(value).parse()?);
         Ok(())
     }),
     ("EnclaveMode", |options, value| {
@@ -66,6 +100,10 @@ const HOST_OPTIONS: &[(&str, Setter)] = &[
             ("none", EnclaveMode::None),
         ];
         options.mode = one_of(value, &modes)?;
+        Ok(())
+    }),
+    ("EnclaveSignature", |options, value| {
+        options.sgx.signature = Some(path(value)?);
         Ok(())
     }),
     ("EnclaveSize", |options, value| {
@@ -80,6 +118,10 @@ const HOST_OPTIONS: &[(&str, Setter)] = &[
         options.logs.push(log_target(value)?);
         Ok(())
     }),
+    ("OfflineMasterKey", |options, value| {
+        options.has_offline_master = one_of(value, &[("0", false), ("1", true)])?;
+        Ok(())
+    }),
     ("OutboundBindAddress", |options, value| {
         add_source(&mut options.sources.any, value)
     }),
@@ -89,8 +131,30 @@ const HOST_OPTIONS: &[(&str, Setter)] = &[
     ("OutboundBindAddressOR", |options, value| {
         add_source(&mut options.sources.channel, value)
     }),
+    ("PCCS", |options, value| {
+        let rest = value
+            .strip_prefix("https://")
+            .or(value.strip_prefix("http://"));
+        if rest.is_none_or(|rest| rest.is_empty() || rest.contains(char::is_whitespace)) {
+            return Err("the value must be a URL, such as https://localhost:8081".to_owned());
+        }
+        options.sgx.pccs = Some(value.to_owned());
+        Ok(())
+    }),
+    ("RecoveryPublicKey", |options, value| {
+        options.recovery = Some(RecoveryPublicKey(in_hex(value)?));
+        Ok(())
+    }),
     ("ServerDNSResolvConfFile", |options, value| {
         options.name_servers = Some(NameServers::read(&path(value)?)?);
+        Ok(())
+    }),
+    ("SigningKeyLifetime", |options, value| {
+        let life = Duration::from_secs(node::seconds(value)?);
+        if !(2..=3650).contains(&(life.as_secs() / 86_400)) {
+            return Err("the value must be from 2 days to 3650 days".to_owned());
+        }
+        options.signing_key_life = Some(life);
         Ok(())
     }),
     ("SocksPort", |_, value| match value {
@@ -138,6 +202,10 @@ fn one_of<T: Copy>(value: &str, choices: &[(&str, T)]) -> Result<T, String> {
         let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
         format!("'{}' is not one of {}", shorten(value), names.join(", "))
     })
+}
+
+fn in_hex(value: &str) -> Result<[u8; 32], String> {
+    hex::FromHex::from_hex(value).map_err(|_| "the value must be 64 hex digits".to_owned())
 }
 
 pub(super) fn path(value: &str) -> Result<PathBuf, String> {

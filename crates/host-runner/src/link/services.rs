@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, SystemTime};
 
-use host_link::{Batch, LinkId, LogEvent, ToEnclave, ToHost};
+use host_link::{Batch, KeyFile, LinkId, LogEvent, Severity, ToEnclave, ToHost};
 
 use super::connections::Connections;
 use super::delivery::Delivery;
@@ -17,12 +17,13 @@ use super::timer::Timer;
 use crate::dns::Lookups;
 use crate::error::Error;
 use crate::host::Host;
+use crate::run::Fingerprints;
 use crate::storage::Cursor;
 
 pub(super) struct Services {
     host: Arc<Host>,
     /// Set on the control link once the enclave has read its cache, the last step of its start.
-    takes_settings: bool,
+    takes_mail: bool,
     connections: Connections,
     listeners: Listeners,
     lookups: Lookups,
@@ -47,7 +48,7 @@ impl Services {
             time: Batch::default(),
             cache_cursor: None,
             cache_changed: false,
-            takes_settings: false,
+            takes_mail: false,
             host,
         })
     }
@@ -87,7 +88,12 @@ impl Services {
                 self.tell(&ToEnclave::Keys(contents));
             }
             ToHost::SaveKeys(file, contents) => {
-                self.host.data.save_keys(file, &contents)?;
+                match self.host.data.save_keys(file, &contents) {
+                    Err(error) if file == KeyFile::History => {
+                        self.host.log.write(Severity::Warn, error)
+                    }
+                    outcome => outcome?,
+                }
                 self.tell(&ToEnclave::Saved(file));
             }
             ToHost::LoadCache(keys) => self.cache_cursor = Some(Cursor::new(keys)),
@@ -95,6 +101,7 @@ impl Services {
                 self.host.cache.set(key, value);
                 self.cache_changed = true;
             }
+            ToHost::Quote(report) => self.host.quote(report),
             ToHost::Log(event) => self.log(&event)?,
             ToHost::Fatal(fatal) => self.host.stop(Error::new(fatal.to_string())),
         }
@@ -108,7 +115,18 @@ impl Services {
             ed25519,
         } = event
         {
+            crate::keys::check_same_relay(self.host.data.root(), rsa)?;
             self.host.data.save_fingerprints(nickname, rsa, ed25519)?;
+            if let Some(wanted) = self.host.wanted_fingerprints.get() {
+                let [nickname, rsa, ed25519] = [nickname, rsa, ed25519].map(String::clone);
+                wanted.get_or_init(|| Fingerprints {
+                    nickname,
+                    rsa,
+                    ed25519,
+                });
+                // Nothing that follows is acted on, so no connection is made.
+                return Err(Error::new("Only the keys were wanted."));
+            }
         }
         self.host.log.write(event.severity(), event);
         Ok(())
@@ -141,10 +159,10 @@ impl Services {
                 self.connections
                     .accept(stream, peer, is_directory, &mut self.outbox);
             });
-        if self.takes_settings
-            && let Some(settings) = self.host.take_settings()
-        {
-            self.tell(&ToEnclave::Settings(settings));
+        if self.takes_mail {
+            for message in self.host.mail().drain(..) {
+                self.outbox.message(&message);
+            }
         }
         while let Some((query, answer)) = self.lookups.next_answer(cx) {
             self.tell(&ToEnclave::Resolved { query, answer });
@@ -183,7 +201,7 @@ impl Services {
             && let Some(cursor) = &mut self.cache_cursor
         {
             let record = self.host.cache.next(cursor);
-            self.takes_settings |= self.cache_cursor.take_if(|_| record.is_none()).is_some();
+            self.takes_mail |= self.cache_cursor.take_if(|_| record.is_none()).is_some();
             self.tell(&ToEnclave::Cached(record));
             delivery.take_from(&mut self.outbox);
         }

@@ -49,6 +49,9 @@ impl Cache {
     pub(crate) fn open(data: &DataDirectory, log: Arc<Log>) -> Result<Self, Error> {
         let folder = data.root.join("cache");
         let db = open_store(&folder).or_else(|cause| {
+            if is_lack_of_space(&cause) {
+                return Err(Error::file("open the cache in", &folder, &cause));
+            }
             let aside = folder.with_extension("damaged");
             // Only the latest is kept. If an older one stays, renaming fails and says why.
             let _ = fs::remove_dir_all(&aside);
@@ -115,8 +118,10 @@ impl Cache {
         let outcome = without_panic(|| operation(&self.db));
         if let Err(cause) = &outcome {
             self.failed.store(true, Ordering::Relaxed);
-            // Without the mark, the next run meets the fault again and does the same.
-            let _ = File::create(self.folder.join(FAULT_MARK));
+            if !is_lack_of_space(cause) {
+                // Without the mark, the next run meets the fault again and does the same.
+                let _ = File::create(self.folder.join(FAULT_MARK));
+            }
             self.log.write(
                 Severity::Warn,
                 format_args!("The cache has failed ({cause}). It is off until the next start."),
@@ -143,6 +148,14 @@ fn open_store(folder: &Path) -> io::Result<Db> {
         .cache_capacity(MEMORY)
         .flush_every_ms(None);
     without_panic(|| config.open())
+}
+
+/// It is no fault of the store's.
+fn is_lack_of_space(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
+    )
 }
 
 /// Sled meets some kinds of damage with a panic.

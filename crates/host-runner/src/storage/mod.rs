@@ -6,7 +6,9 @@ use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use attest::Zeroizing;
 use host_link::KeyFile;
 
 pub(crate) use self::cache::{Cache, Cursor};
@@ -18,6 +20,8 @@ const LONGEST_KEY_FILE: u64 = 1 << 20;
 /// A data folder that no other process is using.
 pub(crate) struct DataDirectory {
     root: PathBuf,
+    /// An identity for the enclave to seal, in place of any that is there.
+    seed: Mutex<Option<Zeroizing<Vec<u8>>>>,
     _lock: File,
 }
 
@@ -29,24 +33,46 @@ impl DataDirectory {
         make_private_folder(&root.join("keys"))?;
         Ok(Self {
             root: root.to_owned(),
+            seed: Mutex::default(),
             _lock: lock,
         })
     }
 
-    pub(crate) fn key_path(&self, file: KeyFile) -> PathBuf {
-        self.root.join(match file {
-            KeyFile::Identity => "keys/identity.sealed",
-            KeyFile::Working => "keys/working.sealed",
-            KeyFile::History => "keys/history.sealed",
-        })
+    /// Whether a relay is running in `root`.
+    pub(crate) fn is_in_use(root: &Path) -> bool {
+        File::open(root.join("lock")).is_ok_and(|file| file.try_lock().is_err())
+    }
+
+    pub(crate) fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// It is held until the enclave has stored an identity.
+    pub(crate) fn seed(&self) -> MutexGuard<'_, Option<Zeroizing<Vec<u8>>>> {
+        self.seed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn load_keys(&self, file: KeyFile) -> Result<Option<Vec<u8>>, Error> {
-        read_key_file(&self.key_path(file))
+        match (file, &*self.seed()) {
+            (KeyFile::Seed, seed) => Ok(seed.as_deref().cloned()),
+            (KeyFile::Identity, Some(_)) => Ok(None),
+            _ => read_key_file(&key_path(&self.root, file)),
+        }
     }
 
     pub(crate) fn save_keys(&self, file: KeyFile, contents: &[u8]) -> Result<(), Error> {
-        replace_file(&self.key_path(file), contents)
+        if file == KeyFile::Seed {
+            return Err(Error::broken_link("it asked for a seed to be stored"));
+        }
+        let path = key_path(&self.root, file);
+        if file == KeyFile::Interim && contents.is_empty() {
+            return fs::remove_file(&path).map_err(|error| Error::file("remove", &path, &error));
+        } else if file == KeyFile::Recovery {
+            keep_old(&path)?;
+        }
+        replace_file(&path, contents)?;
+        self.seed().take_if(|_| file == KeyFile::Identity);
+        Ok(())
     }
 
     /// Writes the two files in which scripts expect to find a relay's identity.
@@ -58,10 +84,33 @@ impl DataDirectory {
     ) -> Result<(), Error> {
         for (name, id) in [("fingerprint", rsa), ("fingerprint-ed25519", ed25519)] {
             let line = format!("{nickname} {id}\n");
-            replace_file(&self.root.join(name), line.as_bytes())?;
+            let path = self.root.join(name);
+            if fs::read_to_string(&path).ok().as_ref() != Some(&line) {
+                replace_file(&path, line.as_bytes())?;
+            }
         }
         Ok(())
     }
+}
+
+pub(crate) fn key_path(root: &Path, file: KeyFile) -> PathBuf {
+    root.join("keys").join(match file {
+        KeyFile::Identity | KeyFile::Seed => "identity.sealed",
+        KeyFile::Working => "working.sealed",
+        KeyFile::History => "history.sealed",
+        KeyFile::Interim => "interim.sealed",
+        KeyFile::Recovery => "identity.recovery",
+    })
+}
+
+/// Reads a file of at most 1 MiB, which has to be there.
+pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>, Error> {
+    read_key_file(path)?.ok_or_else(|| {
+        Error::new(format!(
+            "Cannot read {}: there is no such file.",
+            path.display()
+        ))
+    })
 }
 
 /// `None` only if nothing is there: a key that cannot be read must never be made anew.
@@ -75,7 +124,7 @@ pub(crate) fn read_key_file(path: &Path) -> Result<Option<Vec<u8>>, Error> {
         let mut file = File::open(path)?.take(LONGEST_KEY_FILE);
         file.read_to_end(&mut contents)?;
         match file.limit() {
-            0 => Err(io::Error::other("it is too long to be a key file")),
+            0 => Err(io::Error::other("it is longer than 1 MiB")),
             _ => Ok(Some(contents)),
         }
     };
@@ -84,8 +133,8 @@ pub(crate) fn read_key_file(path: &Path) -> Result<Option<Vec<u8>>, Error> {
 
 /// After a crash at any point, the file has either its old or its new contents.
 pub(crate) fn replace_file(path: &Path, contents: &[u8]) -> Result<(), Error> {
+    let draft = path.with_added_extension("tmp");
     let replace = || {
-        let draft = path.with_added_extension("tmp");
         // A leftover would keep its permissions. If it stays, creating fails and says why.
         let _ = fs::remove_file(&draft);
         let mut file = private_file().create_new(true).open(&draft)?;
@@ -94,7 +143,31 @@ pub(crate) fn replace_file(path: &Path, contents: &[u8]) -> Result<(), Error> {
         fs::rename(&draft, path)?;
         sync_parent(path)
     };
-    replace().map_err(|error| Error::file("write", path, &error))
+    replace().map_err(|error| {
+        let _ = fs::remove_file(&draft);
+        Error::file("write", path, &error)
+    })
+}
+
+/// Copies a file that is about to be replaced, if there is one, to the first free `NAME.old-N`.
+pub(crate) fn keep_old(path: &Path) -> Result<(), Error> {
+    let Some(contents) = read_key_file(path)? else {
+        return Ok(());
+    };
+    let name = |number: u16| path.with_added_extension(format!("old-{number}"));
+    let free = (1..u16::MAX).map(name).find(|old| !old.exists());
+    create_file(&free.unwrap_or_else(|| name(1)), &contents)
+}
+
+/// As [`replace_file`], for a secret that must not take another's place.
+pub(crate) fn create_file(path: &Path, contents: &[u8]) -> Result<(), Error> {
+    match fs::symlink_metadata(path) {
+        Ok(_) => Err(Error::new(format!(
+            "{} exists already, and was left alone.",
+            path.display()
+        ))),
+        Err(_) => replace_file(path, contents),
+    }
 }
 
 fn lock(root: &Path) -> Result<File, Error> {
@@ -111,7 +184,7 @@ fn lock(root: &Path) -> Result<File, Error> {
     }
 }
 
-fn make_private_folder(path: &Path) -> Result<(), Error> {
+pub(crate) fn make_private_folder(path: &Path) -> Result<(), Error> {
     let make = || {
         if !path.is_dir() {
             DirBuilder::new().recursive(true).mode(0o700).create(path)?;

@@ -5,8 +5,13 @@
 mod configuration;
 #[cfg(feature = "enclave")]
 mod enclave;
+mod keys;
 mod running;
+#[cfg(feature = "enclave")]
+mod sealing;
+mod verify;
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
@@ -65,6 +70,35 @@ impl Setup {
 
     fn succeeds(&self, arguments: &str) -> String {
         self.start(arguments).finish(0)
+    }
+
+    /// The line that `--list-fingerprint`, or a command like it, ends with.
+    fn identity(&self, arguments: &str) -> String {
+        let output = self.succeeds(&format!("-f torrc {arguments}"));
+        output
+            .lines()
+            .find(|line| line.starts_with("Unnamed "))
+            .unwrap()
+            .to_owned()
+    }
+
+    fn key_files(&self) -> BTreeMap<String, Vec<u8>> {
+        let entries = fs::read_dir(self.path("data/keys")).unwrap().flatten();
+        entries
+            .map(|entry| {
+                (
+                    entry.file_name().into_string().unwrap(),
+                    fs::read(entry.path()).unwrap(),
+                )
+            })
+            .collect()
+    }
+
+    /// It also checks that no key file has changed.
+    fn refuses(&self, arguments: &str, expected: &str) {
+        let before = self.key_files();
+        self.fails(&format!("-f torrc {arguments}"), expected);
+        assert!(self.key_files() == before, "{arguments}");
     }
 
     fn fails(&self, arguments: &str, expected: &str) {

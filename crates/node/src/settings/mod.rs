@@ -10,13 +10,14 @@ mod units;
 
 use std::fmt;
 
-use relay_core::{Authority, Config, ConfigError, FamilyKey};
+use relay_core::{Authority, Config, ConfigError, FamilyKey, OfflineKey};
 
 use self::options::Options;
 pub use self::ports::Listener;
 use self::ports::Ports;
+pub use self::units::seconds;
 
-const OPTIONS: [&str; 30] = [
+const OPTIONS: [&str; 31] = [
     "AccountingMax",
     "AccountingRule",
     "AccountingStart",
@@ -40,6 +41,7 @@ const OPTIONS: [&str; 30] = [
     "MyFamily",
     "Nickname",
     "ORPort",
+    "PrepareUpgrade",
     "PublishServerDescriptor",
     "ReducedExitPolicy",
     "ReevaluateExitPolicy",
@@ -51,6 +53,9 @@ const OPTIONS: [&str; 30] = [
 
 /// No torrc has this option. The host adds it for each family key file, with the contents in hex.
 pub const FAMILY_KEY: &str = "FamilyKey";
+
+/// Nor this, for a signing key from the keys folder: its secret and then its certificate, in hex.
+pub const SIGNING_KEY: &str = "SigningKey";
 
 const MAX_AUTHORITIES: usize = 64;
 
@@ -65,6 +70,8 @@ pub struct Settings {
     config: Config,
     listeners: Vec<Listener>,
     memory: Option<usize>,
+    offline_key: Option<OfflineKey>,
+    prepares_upgrade: bool,
 }
 
 /// An option that cannot be used.
@@ -109,6 +116,10 @@ impl Settings {
             config,
             listeners: ports.listeners,
             memory: limits::memory(&options)?,
+            offline_key: options
+                .last(SIGNING_KEY, |text| Ok(offline_key(text)))?
+                .flatten(),
+            prepares_upgrade: options.flag("PrepareUpgrade")?.unwrap_or(false),
         })
     }
 
@@ -139,6 +150,14 @@ impl Settings {
         self.config.testing_network
     }
 
+    pub(crate) fn offline_key(&self) -> Option<&OfflineKey> {
+        self.offline_key.as_ref()
+    }
+
+    pub(crate) fn prepares_upgrade(&self) -> bool {
+        self.prepares_upgrade
+    }
+
     pub(crate) fn nickname(&self) -> &str {
         &self.config.nickname
     }
@@ -159,18 +178,8 @@ impl Settings {
     /// The settings that decide whom the enclave trusts. The working keys are sealed under them,
     /// so that a host cannot start the same image with others and still use those keys.
     pub(crate) fn claims(&self) -> Vec<u8> {
-        let mut authorities: Vec<_> = self
-            .config
-            .authorities
-            .iter()
-            .map(Authority::voting_identity)
-            .collect();
-        authorities.sort_unstable();
-        [
-            &[u8::from(self.config.testing_network)],
-            authorities.as_flattened(),
-        ]
-        .concat()
+        let flags = [self.config.testing_network, self.config.is_bridge].map(u8::from);
+        [&flags[..], &Authority::digest_of(&self.config.authorities)].concat()
     }
 }
 
@@ -269,4 +278,11 @@ fn read_family(options: &Options<'_>, config: &mut Config) -> Result<(), Setting
     config.family_keys.sort_by_key(FamilyKey::id);
     config.family_keys.dedup_by_key(|key| key.id());
     Ok(())
+}
+
+/// A bad one is no error here, since most identities have no use for it.
+fn offline_key(text: &str) -> Option<OfflineKey> {
+    let bytes = hex::decode(text).ok()?;
+    let (secret, certificate) = bytes.split_first_chunk()?;
+    OfflineKey::new(secret, certificate).ok()
 }

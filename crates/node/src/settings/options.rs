@@ -1,6 +1,6 @@
 //! Reading an option's values, and blaming the right line for a bad one.
 
-use super::{FAMILY_KEY, SettingsError, option_names};
+use super::{FAMILY_KEY, SIGNING_KEY, SettingsError, option_names};
 
 const MAX_OPTIONS: usize = 2000;
 
@@ -85,7 +85,7 @@ impl<'a> Options<'a> {
 }
 
 fn is_known(name: &str) -> bool {
-    name == FAMILY_KEY || option_names().any(|known| known == name)
+    [FAMILY_KEY, SIGNING_KEY].contains(&name) || option_names().any(|known| known == name)
 }
 
 fn boolean(value: &str) -> Option<bool> {

@@ -26,7 +26,8 @@ pub(super) fn bytes(text: &str) -> Result<u64, String> {
     )
 }
 
-pub(super) fn seconds(text: &str) -> Result<u64, String> {
+/// Reads a time such as `30 days`, as C tor does.
+pub fn seconds(text: &str) -> Result<u64, String> {
     let scale = |unit: &str| match unit.strip_suffix('s').unwrap_or(unit) {
         "" | "second" => Some(1.0),
         "minute" => Some(60.0),

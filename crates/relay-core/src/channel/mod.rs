@@ -79,6 +79,8 @@ pub(crate) struct Channel {
     pub(crate) is_limited: bool,
     /// Its CREATE2 cells that jobs have yet to answer.
     pub(crate) handshakes_out: usize,
+    /// Whether its signing key has been compared with a quote.
+    is_vetted: bool,
     state: State,
     /// Peers choose these ids, so the hash has to resist collisions.
     circuits: HashMap<u32, (QueueKey, Attachment)>,
@@ -125,6 +127,7 @@ impl Channel {
             wanted,
             is_limited: false,
             handshakes_out: 0,
+            is_vetted: false,
             state: State::Handshaking {
                 handshake: Some(handshake),
                 input: Vec::new(),
@@ -146,6 +149,24 @@ impl Channel {
             State::Open { peer, .. } => Some(peer),
             State::Handshaking { .. } => None,
         }
+    }
+
+    /// Checks that a peer with a quote has used the quoted signing key, and not one that its
+    /// operator has certified. That is done once, since a channel outlives its keys.
+    pub(crate) fn vet(&mut self, cx: &Context) -> Result<(), LinkError> {
+        if let Some(id) = self
+            .peer()
+            .and_then(|peer| peer.id)
+            .filter(|_| !self.is_vetted)
+            && let Some(quoted) = cx.directory.quoted_signing_keys(&id.rsa)
+        {
+            self.is_vetted = true;
+            return quoted
+                .contains(&id.signing.into())
+                .then_some(())
+                .ok_or(LinkError::UnquotedKey);
+        }
+        Ok(())
     }
 
     /// Adds to the handshake's input, and starts its next step unless one is under way.
@@ -288,6 +309,9 @@ impl Channel {
 
     /// Does what is due every few seconds, and says whether the channel should stay.
     pub(crate) fn sweep(&mut self, cx: &mut Context, decay: f64) -> bool {
+        if self.vet(cx).is_err() {
+            return false;
+        }
         let Some(peer) = self.peer() else {
             return cx.now.since(self.created) < HANDSHAKE_TIMEOUT;
         };

@@ -144,7 +144,7 @@ impl Vegas {
                 .clamp(2, params.ewma_max.into()),
         };
         self.average_rtt = moving_average(self.average_rtt, rtt, samples);
-        if self.window == params.cwnd_min.into() && !self.in_slow_start {
+        if self.window == u64::from(params.cwnd_min) && !self.in_slow_start {
             // The window cannot shrink further, so the minimum may be one that will not return.
             let percent = u64::from(params.rtt_reset_percent);
             let (low, high) = (

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use attest::Quote;
 use base64ct::{Base64Unpadded, Encoding};
 use bytes::Bytes;
 use digest::Digest;
@@ -10,7 +11,8 @@ use tor_llcrypto::d::{Sha1, Sha256};
 use tor_llcrypto::pk::keymanip::convert_curve25519_to_ed25519_private;
 use tor_netdoc::encode::NetdocEncoder;
 
-use super::{DocumentId, document_id};
+use super::attestation::{CLAIMS, QUOTE, QUOTE_LABEL};
+use super::{DocumentId, Evidence, document_id};
 use crate::keys::ed25519_certificate;
 use crate::limits::{History, Wakefulness};
 use crate::params::Params;
@@ -23,6 +25,9 @@ const PROTOCOLS: &str = "Conflux=1 Cons=1-2 Desc=1-4 DirCache=2 FlowCtrl=1-2 HSD
 const PLATFORM: &str = concat!("Sealion ", env!("CARGO_PKG_VERSION"));
 /// What C tor publishes as its rate and burst when it has no limit.
 const UNLIMITED: u64 = 1 << 30;
+/// The authorities' limit on a descriptor, and the most that its keys, claims and signatures take.
+const LONGEST: usize = 20_000;
+const FIXED_LEN: usize = 3300;
 const CERTIFICATE_LIFE: u64 = 35 * 86_400;
 
 /// What a descriptor says that calls for a new one as soon as it changes.
@@ -37,6 +42,7 @@ pub(super) struct Profile {
     keys: [[u8; 32]; 2],
     family_ids: Vec<String>,
     has_tap_key: bool,
+    quote: Option<Quote>,
     pub(super) is_hibernating: bool,
     /// Whether it goes to the authorities.
     pub(super) is_public: bool,
@@ -98,14 +104,37 @@ impl Profile {
                 bursts.fold(UNLIMITED, u64::min),
             ],
             keys: [
-                keys.signing().verifying_key().to_bytes(),
+                keys.signing().public().to_bytes(),
                 keys.onion().ntor_public.to_bytes(),
             ],
             family_ids: config.family_keys.iter().map(|key| key.id()).collect(),
+            quote: None,
             has_tap_key: params.publish_tap_key == 1,
             is_hibernating,
             is_public: config.publishes && ipv4_works,
         }
+    }
+
+    /// Adds a quote, unless that would make the descriptor too long.
+    pub(super) fn add(&mut self, evidence: &Evidence) -> bool {
+        let items: usize = self
+            .items
+            .iter()
+            .map(|(keyword, text)| keyword.len() + text.len() + 2)
+            .sum();
+        let (quote, families) = (
+            evidence.quote.as_bytes().len() * 65 / 48,
+            300 * self.family_ids.len(),
+        );
+        let fits = FIXED_LEN + items + families + quote <= LONGEST;
+        if fits {
+            self.items.push((
+                CLAIMS,
+                Base64Unpadded::encode_string(&evidence.claims.to_bytes()),
+            ));
+            self.quote = Some(evidence.quote.clone());
+        }
+        fits
     }
 }
 
@@ -170,7 +199,18 @@ fn descriptor(
     let (identity, profile) = (keys.identity(), &status.profile);
     let mut out = Writer::new("router", &profile.router, keys);
     out.item("master-key-ed25519", &identity.ed25519_fingerprint());
-    out.item("platform", PLATFORM);
+    // For two hours, an authority drops a descriptor that differs only in lines that it does not
+    // know. It does compare this one.
+    let mark = profile.quote.as_ref().map(|quote| {
+        format!(
+            " sgx-{}",
+            hex::encode(&Sha256::digest(quote.as_bytes())[..4])
+        )
+    });
+    out.item(
+        "platform",
+        &format!("{PLATFORM}{}", mark.unwrap_or_default()),
+    );
     out.item("proto", PROTOCOLS);
     out.item("published", &timestamp(status.published)?);
     let id = &keys.credentials().id;
@@ -211,6 +251,9 @@ fn descriptor(
     }
     for (keyword, arguments) in &profile.items {
         out.item(keyword, arguments);
+    }
+    if let Some(quote) = &profile.quote {
+        out.object(QUOTE, None, QUOTE_LABEL, quote.as_bytes());
     }
     out.item("tunnelled-dir-server", "");
     out.sign(keys)
@@ -321,4 +364,29 @@ impl Writer {
             text: self.0.finish().map_err(KeyError::crypto)?.into(),
         })
     }
+}
+
+/// Signs what no true relay would: a descriptor with whatever evidence it is given.
+#[cfg(any(test, feature = "testing"))]
+#[allow(clippy::unwrap_used)]
+pub(crate) fn quoted_descriptor(
+    keys: &Keys,
+    evidence: impl FnOnce(attest::Claims) -> Evidence,
+) -> (String, String) {
+    let (config, now) = (crate::testing::config(0), crate::testing::at(0));
+    let evidence =
+        evidence(super::attestation::own_claims(&config, keys, &Default::default()).unwrap());
+    let mut profile = Profile::new(&config, keys, &Report::default(), &Params::default());
+    assert!(profile.add(&evidence));
+    let status = Status {
+        profile,
+        published: now.unix(),
+        uptime: 0,
+        history: History::default(),
+    };
+    let text = sign(&config, keys, status).unwrap().descriptor.text;
+    (
+        String::from_utf8(text.into()).unwrap(),
+        evidence.collateral.to_json(),
+    )
 }

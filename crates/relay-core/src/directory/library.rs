@@ -19,7 +19,8 @@ use tor_netdoc::doc::routerdesc::RouterDesc;
 use super::archive::{self, Archive};
 use super::record::{Change, Item, Kind};
 use super::{
-    Authority, Consensus, Directory, DocumentId, Flavor, REASONABLY_LIVE, Roster, document_id,
+    Authority, Consensus, Directory, DocumentId, Flavor, REASONABLY_LIVE, Roster, attestation,
+    document_id,
 };
 use crate::Now;
 use crate::params::Params;
@@ -41,6 +42,8 @@ pub(super) struct Library {
     trusted: Vec<RsaIdentity>,
     /// For each flavour, when each descriptor was last listed in a consensus.
     last_listed: [HashMap<DocumentId, u64>; 2],
+    /// The signing keys in the claims of each router descriptor that has any.
+    claimed_keys: HashMap<DocumentId, [[u8; 32]; 2]>,
     archives: [Archive; 2],
     pub(super) changes: VecDeque<Change>,
 }
@@ -55,6 +58,7 @@ impl Library {
             authorities: authorities.into(),
             trusted,
             last_listed: Default::default(),
+            claimed_keys: HashMap::new(),
             archives: Default::default(),
             changes: VecDeque::new(),
         }
@@ -190,6 +194,7 @@ impl Library {
             self.directory.params = newest.params.clone();
         }
         self.expire(flavor, consensus.valid_after);
+        self.update_quoted_keys();
         Ok(consensus)
     }
 
@@ -316,10 +321,33 @@ impl Library {
                 added += 1;
             }
         }
+        if flavor == Flavor::Full {
+            self.update_quoted_keys();
+        }
         added
     }
 
+    /// A relay is held to what it claims, with no need to verify its quote: that can only refuse
+    /// a link. Until its new descriptor has come, the last one counts.
+    fn update_quoted_keys(&mut self) {
+        let shelf = self.directory.shelf(Flavor::Full);
+        let keys_of =
+            |(relay, id): (&RsaIdentity, &DocumentId)| match shelf.descriptors.contains_key(id) {
+                true => Some((*relay, *self.claimed_keys.get(id)?)),
+                false => Some((*relay, *self.directory.quoted_signing_keys(relay)?)),
+            };
+        let listed = shelf
+            .consensus
+            .iter()
+            .flat_map(|consensus| &consensus.relays);
+        self.directory.quoted_keys = Arc::new(listed.filter_map(keys_of).collect());
+    }
+
     fn shelve(&mut self, flavor: Flavor, id: DocumentId, text: &str) {
+        if let (Flavor::Full, Some(Ok(claims))) = (flavor, attestation::claims_in(text)) {
+            self.claimed_keys
+                .insert(id, [claims.signing_key.public, claims.next_signing_key]);
+        }
         let descriptors = Arc::make_mut(&mut self.directory.shelves[flavor as usize].descriptors);
         // Clients use microdescriptors, and hardly anyone asks a cache for the full ones.
         descriptors.insert(
@@ -346,6 +374,7 @@ impl Library {
             .extract_if(|_, listed| *listed + REASONABLY_LIVE < now);
         for (id, _) in stale.collect::<Vec<_>>() {
             Arc::make_mut(&mut self.directory.shelves[flavor as usize].descriptors).remove(&id);
+            self.claimed_keys.remove(&id);
             self.record(Kind::Descriptor(flavor), &id, None);
         }
         let certificates = Arc::make_mut(&mut self.directory.certificates);

@@ -2,6 +2,7 @@
 
 mod agent;
 mod archive;
+mod attestation;
 mod authority;
 mod descriptor;
 mod desk;
@@ -26,7 +27,10 @@ use tor_llcrypto::pk::rsa::RsaIdentity;
 use tor_netdoc::doc::authcert::{AuthCert, AuthCertKeyIds};
 
 pub use agent::{DirectoryAction, DirectoryAgent, RequestId, Server};
+pub use attestation::{Evidence, QuotedRelay};
 pub use authority::Authority;
+#[cfg(any(test, feature = "testing"))]
+pub(crate) use descriptor::quoted_descriptor;
 #[cfg(test)]
 pub(crate) use descriptor::timestamp;
 pub(crate) use desk::{Client, Desk, Errand, Ticket};
@@ -63,6 +67,10 @@ pub struct Directory {
     /// By [`Flavor`].
     shelves: [Shelf; 2],
     own: Option<Arc<descriptor::Signed>>,
+    /// What our own quote verifies with.
+    collateral: Option<Bytes>,
+    /// The present and the next signing key of each listed relay that publishes a quote.
+    quoted_keys: Arc<HashMap<RsaIdentity, [[u8; 32]; 2]>>,
 }
 
 /// A consensus, and the descriptors that it and its forerunners list.
@@ -112,6 +120,10 @@ impl Directory {
     /// Who is a relay, if that is known.
     pub(crate) fn roster(&self) -> Option<&Roster> {
         self.newest().map(|consensus| &consensus.roster)
+    }
+
+    pub(crate) fn quoted_signing_keys(&self, relay: &RsaIdentity) -> Option<&[[u8; 32]; 2]> {
+        self.quoted_keys.get(relay)
     }
 
     fn newest(&self) -> Option<&Consensus> {

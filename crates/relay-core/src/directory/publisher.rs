@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::descriptor::{self, Profile, Signed, Status};
 use super::retry::Retry;
-use super::{Directory, Flavor};
+use super::{Directory, Evidence, Flavor, attestation};
 use crate::{Config, KeyError, Keys, Now, Report};
 
 const HOUR: u64 = 3600;
@@ -22,6 +22,7 @@ const AGE_WHEN_TESTING: u64 = 30;
 pub(super) struct Publisher {
     pub(super) keys: Keys,
     pub(super) report: Report,
+    pub(super) evidence: Option<Evidence>,
     started: Duration,
     /// A new descriptor is called for, and has to wait for the next second.
     pub(super) is_outdated: bool,
@@ -34,10 +35,28 @@ impl Publisher {
         Self {
             keys,
             report: Report::default(),
+            evidence: None,
             started: now.monotonic(),
             is_outdated: false,
             uploads: vec![Retry::default(); config.authorities.len()],
         }
+    }
+
+    /// What a descriptor would say now, and whether that includes the evidence.
+    pub(super) fn profile(&self, config: &Config, directory: &Directory) -> (Profile, bool) {
+        let mut profile = Profile::new(config, &self.keys, &self.report, directory.params());
+        let is_current = |evidence: &&Evidence| {
+            attestation::own_claims(config, &self.keys, directory).is_some_and(|mut claims| {
+                claims.consensus = evidence.claims.consensus;
+                claims == evidence.claims
+            })
+        };
+        let has_evidence = self
+            .evidence
+            .as_ref()
+            .filter(is_current)
+            .is_some_and(|evidence| profile.add(evidence));
+        (profile, has_evidence)
     }
 
     /// Signs a new descriptor if one is due, and schedules its uploads.
@@ -50,7 +69,7 @@ impl Publisher {
         if config.address.ip().is_unspecified() {
             return Ok(None);
         }
-        let profile = Profile::new(config, &self.keys, &self.report, directory.params());
+        let (profile, _) = self.profile(config, directory);
         let last = directory.own.as_deref();
         self.is_outdated = last.is_some_and(|last| last.status.profile != profile);
         if last.is_some_and(|last| !self.is_due(now, config, directory, last)) {

@@ -164,6 +164,7 @@ impl Request {
             ("extra", _) => vec![Item::Here(
                 self.own(key, list, |own| &own.extra_info)?.text.clone(),
             )],
+            ("x-sgx", "collateral") => vec![Item::Here(self.directory.collateral.clone()?)],
             ("keys", _) => self.certificates(key, list),
             _ => return None,
         })

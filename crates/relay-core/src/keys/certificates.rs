@@ -8,11 +8,12 @@ use tor_cert::rsa::EncodedRsaCrosscert;
 use tor_cert::x509::create_legacy_rsa_id_cert;
 use tor_cert::{CertType, CertifiedKey, Ed25519Cert, EncodedCert};
 use tor_llcrypto::d::Sha256;
-use tor_llcrypto::pk::ed25519::{Ed25519Identity, Ed25519PublicKey, Ed25519SigningKey};
+use tor_llcrypto::pk::ed25519::{
+    Ed25519Identity, Ed25519PublicKey, Ed25519SigningKey, ExpandedKeypair,
+};
 
 use super::{
-    CERTIFICATE_MARGIN, DAY, Identity, KeyError, LINK_KEY_LIFE, SIGNING_KEY_LIFE, WorkingKeys,
-    random_host_name,
+    CERTIFICATE_MARGIN, DAY, Identity, KeyError, LINK_KEY_LIFE, LinkKeys, random_host_name,
 };
 use crate::Now;
 use crate::link::{RelayId, ServerTls};
@@ -31,12 +32,17 @@ pub(crate) struct Credentials {
 impl Credentials {
     pub(super) fn new(
         identity: &Identity,
-        working: &WorkingKeys,
+        link: &LinkKeys,
+        signing: &ExpandedKeypair,
+        signing_certificate: Vec<u8>,
         now: Now,
     ) -> Result<Self, KeyError> {
         let rng = &mut rand::rng();
-        let (master, signing, link) = (&identity.0.ed25519, &working.signing.key, &working.link);
-        let id = RelayId::new(&identity.rsa().to_public_key(), master.public().into());
+        let id = RelayId::new(
+            &identity.rsa().to_public_key(),
+            identity.0.ed25519,
+            signing.public().into(),
+        );
         let tls_digest: [u8; 32] = Sha256::digest(&link.tls_certificate).into();
 
         let name = random_host_name(rng, "com");
@@ -45,12 +51,6 @@ impl Credentials {
         let half_a_year = now.wall() + Duration::from_secs(180 * DAY);
         let cross = EncodedRsaCrosscert::encode_and_sign(identity.rsa(), &id.ed25519, half_a_year)
             .map_err(KeyError::crypto)?;
-        let signing_certificate = ed25519_certificate(
-            CertType::IDENTITY_V_SIGNING,
-            CertifiedKey::Ed25519(signing.verifying_key().into()),
-            master,
-            working.signing.made + SIGNING_KEY_LIFE + CERTIFICATE_MARGIN,
-        )?;
 
         let cell_ending_in = |kind: CertType, subject: CertifiedKey| {
             let expires = link.made + LINK_KEY_LIFE + CERTIFICATE_MARGIN;

@@ -2,6 +2,7 @@
 
 mod certificates;
 mod family;
+mod offline;
 mod stored;
 #[cfg(test)]
 mod tests;
@@ -12,11 +13,13 @@ use std::sync::Arc;
 use base64ct::{Base64Unpadded, Encoding};
 use rand::{Rng, RngExt};
 use tor_cert::x509::TlsKeyAndCert;
+use tor_cert::{CertType, CertifiedKey};
 use tor_llcrypto::pk::{curve25519, ed25519, rsa};
 use zeroize::Zeroizing;
 
 pub(crate) use certificates::{Credentials, ed25519_certificate};
 pub use family::FamilyKey;
+pub use offline::OfflineKey;
 
 use crate::{Directory, Now};
 
@@ -37,6 +40,9 @@ pub enum KeyError {
     /// The bytes come from a later release.
     #[error("the keys have format version {0}, which only a later release can read")]
     Version(u8),
+    /// The master key is offline, and the signing key that it has certified cannot be used.
+    #[error("the master key is offline, and the signing key's certificate {0}")]
+    Offline(&'static str),
     /// A cryptographic library refused.
     #[error("cannot make keys or certificates: {0}")]
     Crypto(String),
@@ -54,18 +60,47 @@ pub struct Identity(Arc<IdentityKeys>);
 
 struct IdentityKeys {
     rsa: rsa::KeyPair,
-    /// Expanded, because that is all that C tor's key files hold.
-    ed25519: ed25519::ExpandedKeypair,
+    ed25519: ed25519::Ed25519Identity,
+    /// Expanded, because that is all that C tor's key files hold. `None` if it is kept offline.
+    master: Option<ed25519::ExpandedKeypair>,
 }
 
 impl Identity {
     /// Makes a new identity.
     pub fn generate() -> Result<Self, KeyError> {
         let rng = &mut rand::rng();
+        let rsa = rsa::KeyPair::generate(rng).map_err(KeyError::crypto)?;
+        Ok(Self::online(rsa, (&ed25519::Keypair::generate(rng)).into()))
+    }
+
+    /// Takes a 1024-bit RSA key in PKCS #1's DER, and an expanded Ed25519 key.
+    pub fn import(rsa: &[u8], master: &[u8; 64]) -> Result<Self, KeyError> {
+        let master = ed25519::ExpandedKeypair::from_secret_key_bytes(*master);
+        let (rsa, master) = stored::rsa_key(rsa).zip(master).ok_or(KeyError::Damaged)?;
+        Ok(Self::online(rsa, master))
+    }
+
+    /// The same with only the public half of the master key. It needs [`Keys::offline`].
+    pub fn import_offline(rsa: &[u8], master: &[u8; 32]) -> Result<Self, KeyError> {
+        let rsa = stored::rsa_key(rsa).ok_or(KeyError::Damaged)?;
         Ok(Self(Arc::new(IdentityKeys {
-            rsa: rsa::KeyPair::generate(rng).map_err(KeyError::crypto)?,
-            ed25519: (&ed25519::Keypair::generate(rng)).into(),
+            rsa,
+            ed25519: (*master).into(),
+            master: None,
         })))
+    }
+
+    fn online(rsa: rsa::KeyPair, master: ed25519::ExpandedKeypair) -> Self {
+        Self(Arc::new(IdentityKeys {
+            rsa,
+            ed25519: master.public().into(),
+            master: Some(master),
+        }))
+    }
+
+    /// Whether the master key is elsewhere.
+    pub fn is_offline(&self) -> bool {
+        self.0.master.is_none()
     }
 
     /// The RSA fingerprint, in upper-case hex.
@@ -75,7 +110,7 @@ impl Identity {
 
     /// The Ed25519 identity, in unpadded base64.
     pub fn ed25519_fingerprint(&self) -> String {
-        Base64Unpadded::encode_string(self.0.ed25519.public().as_bytes())
+        Base64Unpadded::encode_string(self.0.ed25519.as_bytes())
     }
 
     pub(crate) fn rsa(&self) -> &rsa::KeyPair {
@@ -96,10 +131,14 @@ pub struct WorkingKeys {
 struct SigningKey {
     made: u64,
     key: ed25519::Keypair,
+    /// Made ahead, so that a quote can name it before it comes into use.
+    next: ed25519::Keypair,
 }
 
 pub(crate) struct OnionKeys {
     made: u64,
+    /// It is to outlive the image, so no quote may vouch for it.
+    pub(crate) is_interim: bool,
     pub(crate) ntor: curve25519::StaticSecret,
     pub(crate) ntor_public: curve25519::PublicKey,
     /// Nobody speaks TAP now, but authorities refuse a descriptor without its key.
@@ -118,7 +157,7 @@ impl WorkingKeys {
     pub fn generate(now: Now) -> Result<Self, KeyError> {
         Ok(Self {
             signing: SigningKey::generate(now),
-            onion: OnionKeys::generate(now)?,
+            onion: OnionKeys::generate(now, false)?,
             previous_onion: None,
             link: LinkKeys::generate(now)?,
         })
@@ -132,12 +171,11 @@ impl WorkingKeys {
         let is_older = |made: u64, life: u64| now.unix() >= made + life || made > now.unix() + DAY;
         let mut changed = false;
         if is_older(self.signing.made, SIGNING_KEY_LIFE) {
-            self.signing = SigningKey::generate(now);
+            self.signing = SigningKey::new(now.unix(), self.signing.next.as_bytes());
             changed = true;
         }
         if is_older(self.onion.made, u64::from(params.onion_key_days) * DAY) {
-            let new = OnionKeys::generate(now)?;
-            self.previous_onion = Some(std::mem::replace(&mut self.onion, new));
+            self.replace_onion_keys(now, self.onion.is_interim)?;
             changed = true;
         }
         if is_older(
@@ -151,6 +189,25 @@ impl WorkingKeys {
             changed = true;
         }
         Ok(changed)
+    }
+
+    /// Moves to interim onion keys, or away from them, and says whether that was a change.
+    ///
+    /// An upgrade loses the working keys, and with them the circuits of every client that has the
+    /// old descriptor. Interim keys may be carried across it, and a relay that uses them claims
+    /// nothing.
+    pub fn set_interim(&mut self, now: Now, is_interim: bool) -> Result<bool, KeyError> {
+        let is_change = self.onion.is_interim != is_interim;
+        if is_change {
+            self.replace_onion_keys(now, is_interim)?;
+        }
+        Ok(is_change)
+    }
+
+    fn replace_onion_keys(&mut self, now: Now, is_interim: bool) -> Result<(), KeyError> {
+        let new = OnionKeys::generate(now, is_interim)?;
+        self.previous_onion = Some(std::mem::replace(&mut self.onion, new));
+        Ok(())
     }
 }
 
@@ -173,28 +230,39 @@ impl WorkingKeys {
 }
 
 impl SigningKey {
-    fn generate(now: Now) -> Arc<Self> {
+    fn new(made: u64, seed: &[u8; 32]) -> Arc<Self> {
         Arc::new(Self {
-            made: now.unix(),
-            key: ed25519::Keypair::generate(&mut rand::rng()),
+            made,
+            key: ed25519::Keypair::from_bytes(seed),
+            next: ed25519::Keypair::generate(&mut rand::rng()),
         })
+    }
+
+    fn generate(now: Now) -> Arc<Self> {
+        Self::new(now.unix(), &Zeroizing::new(rand::rng().random()))
     }
 }
 
 impl OnionKeys {
-    fn new(made: u64, ntor: curve25519::StaticSecret, tap: rsa::KeyPair) -> Arc<Self> {
+    fn new(
+        made: u64,
+        is_interim: bool,
+        ntor: curve25519::StaticSecret,
+        tap: rsa::KeyPair,
+    ) -> Arc<Self> {
         Arc::new(Self {
             made,
+            is_interim,
             ntor_public: (&ntor).into(),
             ntor,
             tap,
         })
     }
 
-    fn generate(now: Now) -> Result<Arc<Self>, KeyError> {
+    fn generate(now: Now, is_interim: bool) -> Result<Arc<Self>, KeyError> {
         let tap = rsa::KeyPair::generate(&mut rand::rng()).map_err(KeyError::crypto)?;
         let ntor = curve25519::StaticSecret::random_from_rng(rand::rng());
-        Ok(Self::new(now.unix(), ntor, tap))
+        Ok(Self::new(now.unix(), is_interim, ntor, tap))
     }
 }
 
@@ -220,16 +288,61 @@ pub struct Keys(Arc<Certified>);
 struct Certified {
     identity: Identity,
     working: WorkingKeys,
+    signing: Arc<ed25519::ExpandedKeypair>,
     credentials: Credentials,
 }
 
 impl Keys {
     /// Certifies `working` with `identity`.
     pub fn new(identity: &Identity, working: &WorkingKeys, now: Now) -> Result<Self, KeyError> {
+        let master = identity
+            .0
+            .master
+            .as_ref()
+            .ok_or(KeyError::Offline("is missing"))?;
+        let signing = ed25519::ExpandedKeypair::from(&working.signing.key);
+        let (kind, subject) = (
+            CertType::IDENTITY_V_SIGNING,
+            CertifiedKey::Ed25519(signing.public().into()),
+        );
+        let expires = working.signing.made + SIGNING_KEY_LIFE + CERTIFICATE_MARGIN;
+        let certificate = ed25519_certificate(kind, subject, master, expires)?;
+        Self::with_signing_key(identity, working, Arc::new(signing), certificate, now)
+    }
+
+    /// Uses a signing key that was certified elsewhere, in place of the one in `working`.
+    pub fn offline(
+        identity: &Identity,
+        working: &WorkingKeys,
+        signing: &OfflineKey,
+        now: Now,
+    ) -> Result<Self, KeyError> {
+        if signing.master != identity.0.ed25519 {
+            return Err(KeyError::Offline("is from another identity"));
+        } else if signing.expires() <= now.wall() {
+            return Err(KeyError::Offline("has expired"));
+        }
+        Self::with_signing_key(
+            identity,
+            working,
+            signing.key.clone(),
+            signing.certificate.clone(),
+            now,
+        )
+    }
+
+    fn with_signing_key(
+        identity: &Identity,
+        working: &WorkingKeys,
+        signing: Arc<ed25519::ExpandedKeypair>,
+        certificate: Vec<u8>,
+        now: Now,
+    ) -> Result<Self, KeyError> {
         Ok(Self(Arc::new(Certified {
-            credentials: Credentials::new(identity, working, now)?,
+            credentials: Credentials::new(identity, &working.link, &signing, certificate, now)?,
             identity: identity.clone(),
             working: working.clone(),
+            signing,
         })))
     }
 
@@ -241,8 +354,15 @@ impl Keys {
         &self.0.credentials
     }
 
-    pub(crate) fn signing(&self) -> &ed25519::Keypair {
-        &self.0.working.signing.key
+    pub(crate) fn signing(&self) -> &ed25519::ExpandedKeypair {
+        &self.0.signing
+    }
+
+    /// The signing key that comes next, or `None` if the present one was made elsewhere.
+    pub(crate) fn next_signing_key(&self) -> Option<[u8; 32]> {
+        let own = &self.0.working.signing;
+        (own.key.verifying_key() == *self.signing().public())
+            .then(|| own.next.verifying_key().to_bytes())
     }
 
     pub(crate) fn link_authentication(&self) -> &ed25519::Keypair {

@@ -56,7 +56,7 @@ pub(super) fn verify(
         .map_err(|why| LinkError::Certificate(CertType::RSA_ID_X509, why))?;
     cross_certificate(one(CertType::RSA_ID_V_IDENTITY)?, &rsa, identity, now)
         .map_err(|why| LinkError::Certificate(CertType::RSA_ID_V_IDENTITY, why))?;
-    Ok((RelayId::new(&rsa, *identity), subject))
+    Ok((RelayId::new(&rsa, *identity, *signing_key), subject))
 }
 
 const MALFORMED: &str = "malformed";

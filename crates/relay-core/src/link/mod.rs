@@ -28,20 +28,26 @@ pub(crate) use record::{RECORD_CELLS, RECORD_OVERHEAD, RecordReader, RecordWrite
 pub(crate) use tls::ServerTls;
 pub use tls::client_config;
 
-/// Both identities of a relay, proven.
+/// Both identities of a relay, and the signing key by which it has proven them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct RelayId {
     pub(crate) rsa: RsaIdentity,
     pub(crate) ed25519: Ed25519Identity,
+    pub(crate) signing: Ed25519Identity,
     /// The RSA key's SHA-256 digest, by which AUTHENTICATE names it.
     rsa_sha256: [u8; 32],
 }
 
 impl RelayId {
-    pub(crate) fn new(rsa: &rsa::PublicKey, ed25519: Ed25519Identity) -> Self {
+    pub(crate) fn new(
+        rsa: &rsa::PublicKey,
+        ed25519: Ed25519Identity,
+        signing: Ed25519Identity,
+    ) -> Self {
         Self {
             rsa: rsa.to_rsa_identity(),
             ed25519,
+            signing,
             rsa_sha256: Sha256::digest(rsa.to_der()).into(),
         }
     }
@@ -86,6 +92,8 @@ pub(crate) enum LinkError {
     Certificate(tor_cert::CertType, &'static str),
     #[error("it is not the relay that was asked for")]
     WrongIdentity,
+    #[error("its signing key is not the one that its quote names")]
+    UnquotedKey,
     #[error("it offers no authentication method that we speak")]
     NoCommonMethod,
     #[error("its AUTHENTICATE cell does not prove its identity")]

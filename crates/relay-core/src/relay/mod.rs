@@ -249,12 +249,21 @@ impl Relay {
                 channel.resume_handshake(&mut self.cx, key, handshake)
             }
             Ok(Progress::Open(link)) => {
-                self.heed_authority(&link.peer);
-                if let Some((mut plaintext, mut ciphertext)) =
+                let peer = link.peer.clone();
+                let Some((mut plaintext, mut ciphertext)) =
                     self.channels.open(&mut self.cx, key, *link)
+                else {
+                    return;
+                };
+                if let Some(Err(error)) = self
+                    .channels
+                    .get_mut(key)
+                    .map(|channel| channel.vet(&self.cx))
                 {
-                    self.read_channel(key, &mut plaintext, &mut ciphertext);
+                    return self.close_channel(key, Some(error));
                 }
+                self.heed_authority(&peer);
+                self.read_channel(key, &mut plaintext, &mut ciphertext);
             }
             Err(error) => self.close_channel(key, Some(error)),
         }

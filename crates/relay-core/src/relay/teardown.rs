@@ -75,10 +75,10 @@ impl Relay {
             return;
         };
         self.cx.sockets.close(channel.conn);
-        let is_open = channel.peer().is_some();
+        let is_open = channel.peer().is_some() && fault != Some(LinkError::UnquotedKey);
         let reason = match fault {
             _ if is_open => DestroyReason::CHANNEL_CLOSED,
-            Some(LinkError::WrongIdentity) => DestroyReason::OR_IDENTITY,
+            Some(LinkError::WrongIdentity | LinkError::UnquotedKey) => DestroyReason::OR_IDENTITY,
             _ => DestroyReason::CONNECTFAILED,
         };
         for attachment in channel.attachments() {

@@ -324,6 +324,10 @@ pub fn stored(bytes: &[u8]) {
     let _ = FamilyKey::from_bytes(bytes);
     let text = String::from_utf8_lossy(bytes);
     let _ = text.parse::<AccountingStart>();
+    let _ = crate::QuotedRelay::from_descriptor(&text, at(0).wall());
+    if let Some((secret, certificate)) = bytes.split_first_chunk() {
+        let _ = crate::OfflineKey::new(secret, certificate);
+    }
     let _ = text.parse::<Authority>();
     if let Ok(policy) = text.parse::<ExitPolicy>() {
         let items = policy

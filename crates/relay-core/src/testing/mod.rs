@@ -111,6 +111,26 @@ pub fn hop_with(
     hop.build().unwrap()
 }
 
+/// The descriptor that relay 0 publishes with a quote from the test platform, and its collateral.
+/// `change` may make the claims untrue before they are quoted.
+pub fn quoted_descriptor(
+    keys: &Keys,
+    measurement: [u8; 32],
+    is_debug: bool,
+    change: impl FnOnce(&mut attest::Claims),
+) -> (String, String) {
+    crate::directory::quoted_descriptor(keys, |mut claims| {
+        change(&mut claims);
+        let platform = attest::TestPlatform::new(at(0).wall());
+        let quote = platform.quote(&attest::test_report(
+            measurement,
+            claims.report_data(),
+            is_debug,
+        ));
+        crate::Evidence::new(claims, quote.unwrap(), platform.collateral().unwrap())
+    })
+}
+
 /// From one voting round of a C tor test network.
 pub(crate) mod sample {
     pub(crate) const CERTIFICATE: &str = include_str!("documents/authority-certificate.txt");

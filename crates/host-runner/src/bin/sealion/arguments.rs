@@ -1,12 +1,16 @@
-//! The command line. As in C tor, any option of the torrc may be given as `--Option value`.
+//! C tor's command line, where any option of the torrc may be given as `--Option value`.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use host_runner::keys::{Passphrase, Unlock};
+
+use crate::tools::Tool;
+
 pub(crate) enum Command {
     Help,
     Version,
-    Measure { size: Option<String> },
+    Tool(Tool),
     Relay(Relay),
 }
 
@@ -14,15 +18,38 @@ pub(crate) enum Command {
 pub(crate) struct Relay {
     pub(crate) torrc: Option<PathBuf>,
     pub(crate) options: Vec<(String, String)>,
-    pub(crate) verify_only: bool,
+    pub(crate) task: Task,
+    pub(crate) unlock: Unlock,
+    pub(crate) changes_passphrase: bool,
+}
+
+#[derive(Default, PartialEq, Eq)]
+pub(crate) enum Task {
+    #[default]
+    Run,
+    VerifyConfig,
+    ListFingerprint {
+        is_ed25519: bool,
+    },
+    Keygen,
+    KeygenFamily(String),
 }
 
 impl Command {
     /// An error says what the mistake is.
     pub(crate) fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Self, String> {
         let mut arguments = arguments.peekable();
-        let measure = arguments.next_if(|first| first == "measure").is_some();
-        let mut relay = Relay::default();
+        if let Some(name) = arguments.next_if(|first| Tool::is_named(first)) {
+            let rest = arguments.map(text).collect::<Result<Vec<_>, _>>()?;
+            if rest
+                .iter()
+                .any(|argument| argument == "-h" || argument == "--help")
+            {
+                return Ok(Self::Help);
+            }
+            return Tool::parse(&text(name)?, rest).map(Self::Tool);
+        }
+        let (mut relay, mut tasks, mut passphrase) = (Relay::default(), Vec::new(), None);
         while let Some(argument) = arguments.next() {
             let argument = text(argument)?;
             let missing = || format!("{} needs a value", argument.escape_debug());
@@ -30,7 +57,27 @@ impl Command {
             match argument.as_str() {
                 "-h" | "--help" => return Ok(Self::Help),
                 "--version" => return Ok(Self::Version),
-                "--verify-config" => relay.verify_only = true,
+                "--verify-config" => tasks.push(Task::VerifyConfig),
+                "--list-fingerprint" => {
+                    let kind = arguments.next_if(|next| next == "rsa" || next == "ed25519");
+                    tasks.push(Task::ListFingerprint {
+                        is_ed25519: kind.is_some_and(|kind| kind == "ed25519"),
+                    });
+                }
+                "--recover" => {
+                    relay.unlock.recovery_key = Some(value()?.into());
+                    tasks.push(Task::ListFingerprint { is_ed25519: false });
+                }
+                "--keygen" => tasks.push(Task::Keygen),
+                "--keygen-family" => tasks.push(Task::KeygenFamily(text(value()?)?)),
+                "--newpass" => relay.changes_passphrase = true,
+                "--no-passphrase" => passphrase = Some(Passphrase::None),
+                "--passphrase-fd" => {
+                    let number: u16 = text(value()?)?
+                        .parse()
+                        .map_err(|_| "--passphrase-fd needs a number")?;
+                    passphrase = Some(Passphrase::File(format!("/dev/fd/{number}").into()));
+                }
                 "-f" | "--torrc-file" => {
                     if relay.torrc.replace(value()?.into()).is_some() {
                         return Err("only one torrc can be given".to_owned());
@@ -46,20 +93,18 @@ impl Command {
                 }
             }
         }
-        if measure {
-            Self::measure(relay)
-        } else {
-            Ok(Self::Relay(relay))
+        relay.task = tasks.pop().unwrap_or_default();
+        if !tasks.is_empty() {
+            return Err("only one command can be given".to_owned());
+        } else if relay.changes_passphrase && relay.task != Task::Keygen {
+            return Err("--newpass needs --keygen".to_owned());
+        } else if passphrase.is_some()
+            && !matches!(relay.task, Task::Keygen | Task::ListFingerprint { .. })
+        {
+            return Err("a passphrase is only for --keygen and --list-fingerprint".to_owned());
         }
-    }
-
-    fn measure(mut given: Relay) -> Result<Self, String> {
-        let is_size = |(name, _): &(String, String)| name.eq_ignore_ascii_case("EnclaveSize");
-        if given.torrc.is_some() || given.verify_only || !given.options.iter().all(is_size) {
-            return Err("measure takes only --EnclaveSize".to_owned());
-        }
-        let size = given.options.pop().map(|(_, size)| size);
-        Ok(Self::Measure { size })
+        relay.unlock.passphrase = passphrase.unwrap_or(Passphrase::Ask);
+        Ok(Self::Relay(relay))
     }
 }
 

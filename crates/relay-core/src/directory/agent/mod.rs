@@ -13,7 +13,7 @@ use super::library::Library;
 use super::publisher::Publisher;
 use super::retry::Retry;
 use super::self_test::Tester;
-use super::{Authority, Directory, Flavor, SelfTest, archive, http};
+use super::{Authority, Directory, Evidence, Flavor, SelfTest, archive, attestation, http};
 use crate::limits::Wakefulness;
 use crate::{Config, ConfigError, KeyError, Keys, Notice, Now, Report};
 
@@ -176,6 +176,26 @@ impl DirectoryAgent {
         self.config = config.completed(self.publisher.report.found);
         self.given = config;
         Ok(())
+    }
+
+    /// What an enclave can claim for this relay now, if anything. A bridge claims nothing, and nor
+    /// does a relay with an offline signing key or interim onion keys.
+    pub fn claims(&self) -> Option<attest::Claims> {
+        attestation::own_claims(&self.config, &self.publisher.keys, &self.library.directory)
+    }
+
+    /// Publishes a quote from now on, or stops doing so, and says whether one will be published.
+    /// It is left out while its claims name other keys, or the descriptor has no room for it.
+    pub fn set_evidence(&mut self, evidence: Option<Evidence>) -> bool {
+        self.library.directory.collateral = evidence
+            .as_ref()
+            .map(|evidence| evidence.collateral.to_json().into());
+        self.publisher.is_outdated |= self.publisher.evidence != evidence;
+        self.publisher.evidence = evidence;
+        self.has_news = true;
+        self.publisher
+            .profile(&self.config, &self.library.directory)
+            .1
     }
 
     /// Takes the record of [`DirectoryAction::Load`], or `None` if it is lost.

@@ -1,4 +1,5 @@
 mod cache;
+mod evidence;
 mod publishing;
 
 use std::time::Duration;
