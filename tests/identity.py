@@ -138,6 +138,8 @@ def check_kills(network: Network) -> str:
         await_log(network, name, "Verified a microdescriptor consensus", start)
     identities = set(re.findall(r"fingerprint is .*", log_of(network, name)))
     require(len(identities) == 1, f"it has had {identities}")
+    # An identity that was killed before it was logged would have had its copy set aside.
+    require(not any((data / "keys").glob("*.old-*")), "its recovery copy has been replaced")
 
     (data / "cache" / "conf").write_bytes(choice.randbytes(300))
     start = len(log_of(network, name))
