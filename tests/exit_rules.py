@@ -59,10 +59,17 @@ def check_exit_rules(network: Network) -> str:
         circuit = raw.Circuit(link, raw.Relay.listed(network, FOREIGN))
         name = _resolve(circuit, 1, "77.100.51.198.in-addr.arpa")
         require(name == b"named.tornet.test", f"the reverse look-up gave {name!r}")
-        for port in (network.nodes["exit0"].ports.orport, network.nodes["auth0"].ports.dirport):
-            circuit.begin(2, port)
-            answer = circuit.receive()
-            require(answer == (raw.END, 2, bytes([CONNECTREFUSED])), f"re-entry gave {answer}")
+
+    def refuses_re_entry() -> None:
+        with _link(network) as link:
+            circuit = raw.Circuit(link, raw.Relay.listed(network, FOREIGN))
+            for port in (network.nodes["exit0"].ports.orport, network.nodes["auth0"].ports.dirport):
+                circuit.begin(2, port)
+                answer = circuit.receive()
+                require(answer == (raw.END, 2, bytes([CONNECTREFUSED])), f"re-entry gave {answer}")
+
+    # Its first consensus may be from before exit0 was listed.
+    network.wait("it to know every relay's port", refuses_re_entry, pause=2)
     with raw.Link(network.nodes[FOREIGN].ports.orport) as link:
         circuit = raw.Circuit(link)
         circuit.begin(1, network.traffic.port)

@@ -68,7 +68,7 @@ def check_never_reading(network: Network) -> str:
             lambda: require(network.traffic.connections >= before + STREAMS * count, "too few"),
         )
         _await_idle(network)
-        lost = sum(_closed_circuits(link) for link in links)
+        lost = sum(_closed_circuits(link, count // LINKS) for link in links)
         require(lost > count // 2, f"only {lost} of {count} circuits were closed")
     peak = network.nodes[VICTIM].process.peak_rss_mib()
     # An authority may keep the descriptor before, if this is the only difference.
@@ -91,14 +91,18 @@ def _await_idle(network: Network) -> None:
     network.wait("the exit to finish", is_idle, pause=1)
 
 
-def _closed_circuits(link: raw.Link) -> int:
-    """Reads at last, until the link falls silent."""
+def _closed_circuits(link: raw.Link, carried: int) -> int:
+    """Reads at last, until the link falls silent. The relay may have closed it whole."""
     closed = 0
     link.socket.settimeout(1)
-    with contextlib.suppress(TimeoutError):
+    try:
         for _ in range(2 * HEAP // 514):
             _, command, body = link.receive()
             closed += command == raw.DESTROY and body[0] == RESOURCELIMIT
+    except TimeoutError:
+        pass
+    except ConnectionError:
+        return carried
     return closed
 
 

@@ -41,7 +41,7 @@ def _run(command: list[str], data: Path, *more: str, typed: str = "", status: in
         cwd=data.parent,
     )
     require(done.returncode == status, f"{more}: {done.returncode}: {done.stdout} {done.stderr}")
-    return done.stderr if status else done.stdout
+    return done.stdout + done.stderr if status else done.stdout
 
 
 def _names(command: list[str], data: Path, *more: str, typed: str = "") -> list[str]:

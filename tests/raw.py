@@ -90,7 +90,8 @@ class Link:
 
     def _read(self, size: int) -> bytes:
         data = self._input.read(size)
-        require(len(data) == size, "the relay closed the connection")
+        if len(data) < size:
+            raise ConnectionError("the relay closed the connection")
         return data
 
 
