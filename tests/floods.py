@@ -52,6 +52,8 @@ def _honest_client(network: Network) -> Iterator[None]:
 
 def check_never_reading(network: Network) -> str:
     exit_relay, port = raw.Relay.listed(network, FOREIGN), network.nodes[VICTIM].ports.orport
+    # The exit serves only relays that its own consensus lists.
+    interop.warm_up(network, ("relay0", VICTIM, FOREIGN))
     each = STREAMS * STREAM_CELLS * 514
     count = -(-2 * HEAP // each)
     with _honest_client(network), contextlib.ExitStack() as stack:
