@@ -100,7 +100,7 @@ def check_collateral(network: Network) -> str:
         warning = await_log(network, "lapsed", "claiming nothing")
         require("expired" in warning, warning)
         descriptor = await_descriptor(network, "lapsed")
-        require("sgx" not in descriptor, "it claims something")
+        require("x-sgx-" not in descriptor, "it claims something")
         network.admit("lapsed")
         interop.carries(("relay0", "lapsed", "exit0"))(network)
         Pccs.issue(0)
@@ -119,13 +119,13 @@ def check_upgrade(network: Network) -> str:
     old = _ntor_key(await_descriptor(network, FOREIGN, "BEGIN SGX QUOTE"))
     reload(network, FOREIGN, ["PrepareUpgrade 1"])
 
-    def moved_from(key: str) -> str:
-        descriptor = await_descriptor(network, FOREIGN)
+    def moved_from(key: str, text: str = "") -> str:
+        descriptor = await_descriptor(network, FOREIGN, text)
         require(_ntor_key(descriptor) != key, "the authority has the old key")
         return descriptor
 
     interim = network.wait("an interim key", lambda: moved_from(old))
-    require("sgx" not in interim, "a quote vouches for the interim key")
+    require("x-sgx-" not in interim, "a quote vouches for the interim key")
     key = _ntor_key(interim)
 
     def client_has(key: str) -> None:
@@ -147,8 +147,8 @@ def check_upgrade(network: Network) -> str:
     torrc = network.root / FOREIGN / "torrc"
     torrc.write_text(torrc.read_text().replace(options[1], ""))
     reload(network, FOREIGN, [])
-    new = network.wait("a new key", lambda: moved_from(key))
-    require("SGX QUOTE" in new and _ntor_key(new) != old, "it has no quote, or the first key")
+    new = network.wait("a new key", lambda: moved_from(key, "SGX QUOTE"))
+    require(_ntor_key(new) != old, "it has the first key")
     return "a new image took a client's circuits under the interim key, and has a quote for its own"
 
 

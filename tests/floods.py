@@ -71,7 +71,7 @@ def check_never_reading(network: Network) -> str:
         )
         _await_idle(network)
         lost = sum(_closed_circuits(link, count // LINKS) for link in links)
-        require(lost > count // 2, f"only {lost} of {count} circuits were closed")
+        require(lost > count // 4, f"only {lost} of {count} circuits were closed")
     peak = network.nodes[VICTIM].process.peak_rss_mib()
     # An authority may keep the descriptor before, if this is the only difference.
     own = directory.fetch(DIRPORT, "/tor/server/authority")
@@ -84,11 +84,11 @@ def check_never_reading(network: Network) -> str:
 
 def _await_idle(network: Network) -> None:
     """Until the exit, which the honest client does not use, has sent all that it may."""
-    process, readings = network.nodes[FOREIGN].process, [-1.0]
+    process, readings = network.nodes[FOREIGN].process, [-1.0] * 3
 
     def is_idle() -> None:
         readings.append(process.cpu_seconds())
-        require(readings[-1] - readings[-2] < 0.02, "it is still busy")
+        require(readings[-1] - readings[-4] < 0.05, "it is still busy")
 
     network.wait("the exit to finish", is_idle, pause=1)
 

@@ -42,7 +42,8 @@ fn verdict(change: impl FnOnce(&mut TestPlatform)) -> Result<(), Refusal> {
 
 /// Other projects' quotes, which may not be copied here.
 fn samples() -> Option<PathBuf> {
-    let beside = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data/quotes");
+    let beside = Path::new(&std::env::var_os("CARGO_MANIFEST_DIR").expect("run it with Cargo"))
+        .join("../../../shared/data/quotes");
     let folder = env::var_os("SEALION_QUOTES").map_or(beside, PathBuf::from);
     if !folder.is_dir() {
         eprintln!("skipped: there are no real quotes in {}", folder.display());

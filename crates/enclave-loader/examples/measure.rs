@@ -7,7 +7,8 @@ use std::{env, fs};
 use enclave_loader::{EnclaveSize, Image, build};
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let repository = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let repository = Path::new(&std::env::var_os("CARGO_MANIFEST_DIR").expect("run it with Cargo"))
+        .join("../..");
     // This program is TARGET_DIR/PROFILE/examples/measure.
     let program = env::current_exe()?;
     let target_dir = program.ancestors().nth(3).ok_or("run this with cargo")?;

@@ -9,7 +9,8 @@ use enclave_loader::{
 };
 
 pub(crate) static ELF: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    let repository = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let repository = Path::new(&std::env::var_os("CARGO_MANIFEST_DIR").expect("run it with Cargo"))
+        .join("../..");
     let target_dir = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
     let out = tempfile::tempdir().unwrap();
     let built = build::compile(&repository, "probe", target_dir, out.path());
