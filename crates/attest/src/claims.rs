@@ -31,6 +31,36 @@ pub struct Claims {
     pub voting_key: Option<WorkingKey>,
     /// The newest consensus that it had verified, which shows that the quote is no older.
     pub consensus: Option<ConsensusMark>,
+    /// What it demands of other enclaves. A plain relay demands nothing.
+    pub trust: Trust,
+}
+
+/// Which other enclaves one believes, and what it keeps from the rest.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Trust {
+    /// `EnableRemoteAttest`.
+    pub checks_quotes: bool,
+    /// `RelaySGXOnly`.
+    pub only_attested_relays: bool,
+    /// `AuthoritySGXOnly`.
+    pub only_attested_authorities: bool,
+    /// The images that it trusts besides its own, in order (`TrustedMeasurement`).
+    pub measurements: Vec<[u8; 32]>,
+}
+
+impl Trust {
+    /// The most images that claims can list.
+    pub const MAX_MEASUREMENTS: usize = 16;
+
+    /// As it is in the claims.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let flags = u8::from(self.checks_quotes)
+            | u8::from(self.only_attested_relays) << 1
+            | u8::from(self.only_attested_authorities) << 2;
+        let count = self.measurements.len().try_into().unwrap_or(u8::MAX);
+        [&[flags, count], self.measurements.as_flattened()].concat()
+    }
 }
 
 /// What an enclave runs as.
@@ -40,6 +70,8 @@ pub enum Role {
     /// A public relay.
     #[default]
     Relay = 1,
+    /// A directory authority, which is also a relay.
+    Authority = 2,
 }
 
 /// A public key, and where its secret was made.
@@ -77,7 +109,7 @@ impl Claims {
         let optional = |part: Option<Vec<u8>>| {
             [vec![part.is_some().into()], part.unwrap_or_default()].concat()
         };
-        let parts: [&[u8]; 9] = [
+        let parts: [&[u8]; 10] = [
             &[VERSION, self.role as u8, self.is_test_mode.into()],
             &self.authorities,
             &self.rsa_identity,
@@ -87,8 +119,29 @@ impl Claims {
             &self.ntor_key,
             &optional(self.voting_key.map(key)),
             &optional(self.consensus.map(mark)),
+            &self.trust.to_bytes(),
         ];
         parts.concat()
+    }
+
+    /// Fails unless they name the keys that a relay's descriptor has.
+    pub fn check_keys(
+        &self,
+        rsa_identity: &[u8],
+        ed25519_identity: &[u8],
+        ntor_key: &[u8],
+        signing_key: &[u8],
+    ) -> Result<(), Refusal> {
+        let pairs: [(_, &[u8], _); 4] = [
+            ("RSA identity", &self.rsa_identity, rsa_identity),
+            ("Ed25519 identity", &self.ed25519_identity, ed25519_identity),
+            ("ntor key", &self.ntor_key, ntor_key),
+            ("signing key", &self.signing_key.public, signing_key),
+        ];
+        let other = pairs
+            .iter()
+            .find(|(_, claimed, published)| claimed != published);
+        other.map_or(Ok(()), |(name, ..)| Err(Refusal::OtherKey(name)))
     }
 
     /// Reads what [`Claims::to_bytes`] gave, and nothing else.
@@ -104,9 +157,11 @@ struct Input<'a>(&'a [u8]);
 
 impl Input<'_> {
     fn claims(&mut self) -> Option<Claims> {
-        let [_version, _role] = self.take()?;
+        let [_version, role] = self.take()?;
         Some(Claims {
-            role: Role::Relay,
+            role: [Role::Relay, Role::Authority]
+                .into_iter()
+                .find(|known| *known as u8 == role)?,
             is_test_mode: self.flag()?,
             authorities: self.take()?,
             rsa_identity: self.take()?,
@@ -127,6 +182,17 @@ impl Input<'_> {
             } else {
                 None
             },
+            trust: self.trust()?,
+        })
+    }
+
+    fn trust(&mut self) -> Option<Trust> {
+        let [flags, count] = self.take()?;
+        (usize::from(count) <= Trust::MAX_MEASUREMENTS).then_some(Trust {
+            checks_quotes: flags & 1 != 0,
+            only_attested_relays: flags & 2 != 0,
+            only_attested_authorities: flags & 4 != 0,
+            measurements: (0..count).map(|_| self.take()).collect::<Option<_>>()?,
         })
     }
 
@@ -159,12 +225,18 @@ mod tests {
         let claims = Claims {
             voting_key: Some(WorkingKey::default()),
             consensus,
+            role: Role::Authority,
+            trust: Trust {
+                only_attested_relays: true,
+                measurements: vec![[9; 32]],
+                ..Trust::default()
+            },
             ..Claims::default()
         };
         let bytes = claims.to_bytes();
         assert_eq!(
             (bytes.len(), Claims::from_bytes(&bytes)),
-            (255, Ok(claims.clone()))
+            (289, Ok(claims.clone()))
         );
         let mut rng = fastrand::Rng::with_seed(3);
         for at in 0..bytes.len() {

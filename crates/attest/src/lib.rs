@@ -55,7 +55,7 @@ mod signer;
 mod test_platform;
 
 pub use cache::CacheCipher;
-pub use claims::{Claims, ConsensusMark, Role, WorkingKey};
+pub use claims::{Claims, ConsensusMark, Role, Trust, WorkingKey};
 pub use error::SealError;
 pub use quote::{Appraisal, Collateral, CollateralPart, Policy, Quote, Refusal, TcbStatus};
 pub use recovery::{RecoveryKey, RecoveryPublicKey};

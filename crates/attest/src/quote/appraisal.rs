@@ -18,6 +18,8 @@ pub struct Appraisal {
     pub measurement: [u8; 32],
     /// What the enclave put in its report.
     pub report_data: [u8; 64],
+    /// The PPID, which is the same for all enclaves on one CPU.
+    pub cpu: [u8; 16],
     /// Whether the host can look inside it.
     pub is_debug: bool,
     /// Whether the root is the emulator's, and not Intel's.
@@ -98,6 +100,9 @@ impl Quote {
         Ok(Appraisal {
             measurement: self.field(field::MRENCLAVE),
             report_data: self.report_data(),
+            cpu: self.cpu().ok_or_else(|| {
+                Refusal::MalformedQuote("its PCK certificate names no CPU".into())
+            })?,
             is_debug: flags & field::DEBUG_BIT != 0,
             is_test_root,
             status: found

@@ -108,6 +108,14 @@ impl Quote {
         names.ok_or_else(|| Refusal::MalformedQuote("its PCK certificate cannot be read".into()))
     }
 
+    fn cpu(&self) -> Option<[u8; 16]> {
+        dcap_qvl::intel::parse_pck_extension(self.chain().first()?)
+            .ok()?
+            .ppid
+            .try_into()
+            .ok()
+    }
+
     fn field<const N: usize>(&self, offset: usize) -> [u8; N] {
         std::array::from_fn(|at| self.bytes[HEADER_LEN + offset + at])
     }

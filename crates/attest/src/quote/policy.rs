@@ -2,7 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::{Appraisal, Refusal, TcbStatus};
+use super::{Appraisal, Quote, Refusal, TcbStatus, field};
 use crate::Claims;
 
 /// The flaws that an enclave built with Fortanix EDP works around: stale data in MMIO and in the
@@ -61,6 +61,21 @@ impl Policy {
         }
     }
 
+    /// Refuses a quote that says that it is of an untrusted image, which needs no collateral.
+    /// Passing shows nothing.
+    pub fn screen(&self, quote: &Quote) -> Result<(), Refusal> {
+        let measurement = quote.field(field::MRENCLAVE);
+        self.trusts(&measurement)
+            .then_some(())
+            .ok_or(Refusal::Measurement(measurement))
+    }
+
+    fn trusts(&self, measurement: &[u8; 32]) -> bool {
+        self.measurements
+            .as_ref()
+            .is_none_or(|trusted| trusted.contains(measurement))
+    }
+
     /// Judges the platform and the image.
     pub fn judge(&self, found: &Appraisal) -> Result<(), Refusal> {
         let due = EVALUATIONS
@@ -77,11 +92,7 @@ impl Policy {
             Refusal::TestRoot
         } else if found.is_debug {
             Refusal::Debug
-        } else if self
-            .measurements
-            .as_ref()
-            .is_some_and(|trusted| !trusted.contains(&found.measurement))
-        {
+        } else if !self.trusts(&found.measurement) {
             Refusal::Measurement(found.measurement)
         } else if !self.statuses.contains(&found.status) {
             Refusal::Status(found.status)
