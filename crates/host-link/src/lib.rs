@@ -22,10 +22,12 @@
 
 #![forbid(unsafe_code)]
 
+mod authority_log;
 mod codec;
 mod log;
 mod message;
 
+pub use authority_log::AuthorityEvent;
 pub use codec::{Batch, Decoder, Error, Frame, HEADER_LEN, MAX_BODY, data_header};
 pub use log::{Fatal, LogEvent, Severity};
 pub use message::{

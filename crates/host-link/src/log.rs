@@ -8,6 +8,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
+use crate::AuthorityEvent;
+
 /// How much an event matters, under C tor's names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
@@ -162,6 +164,8 @@ pub enum LogEvent {
     },
     /// New settings are in force.
     Reloaded,
+    /// Something that only a directory authority does.
+    Authority(AuthorityEvent),
 }
 
 impl LogEvent {
@@ -192,6 +196,7 @@ impl LogEvent {
             | Self::Consensus {
                 is_first: false, ..
             } => Severity::Info,
+            Self::Authority(event) => event.severity(),
             _ => Severity::Notice,
         }
     }
@@ -339,6 +344,7 @@ impl fmt::Display for LogEvent {
                 "The signing key needs attention: {cause}. Run `sealion --keygen` where the \
                  master key is, copy the two ed25519_signing files here, and reload."
             ),
+            Self::Authority(event) => event.fmt(f),
             Self::Reloaded => f.write_str("The new configuration is in force."),
         }
     }

@@ -195,7 +195,7 @@ pub enum LookupError {
     Transient,
 }
 
-/// One of the files that hold sealed records.
+/// One of the files that the enclave reads or writes. Most hold sealed records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum KeyFile {
     /// What outlives an upgrade, sealed to the enclave's signer.
@@ -208,6 +208,14 @@ pub enum KeyFile {
     Interim,
     /// The identity, encrypted for the holder of its recovery key.
     Recovery,
+    /// An authority's voting keys, sealed to the measurement.
+    Voting,
+    /// An authority's knowledge of relays' keys and uptimes, sealed to the signer.
+    RelayHistory,
+    /// The public request to certify an authority's next voting key. It is never read.
+    CertificateRequest,
+    /// A bandwidth scanner's file, in clear. It is never written.
+    Bandwidths,
     /// No file: what the host offers an enclave that has no identity, in clear.
     Seed,
 }

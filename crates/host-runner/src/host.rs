@@ -2,6 +2,7 @@
 
 use std::mem;
 use std::panic::{self, AssertUnwindSafe};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread;
 use std::time::Instant;
@@ -33,6 +34,8 @@ pub(crate) struct Host {
     mail: Mutex<Vec<ToEnclave>>,
     /// What answers requests for a quote, once there is an enclave.
     pub(crate) quoter: OnceLock<Quoter>,
+    /// `V3BandwidthsFile`, which is read again for each vote.
+    pub(crate) bandwidths: OnceLock<PathBuf>,
     /// Set if the relay is to stop as soon as it has its keys, and then given them.
     pub(crate) wanted_fingerprints: OnceLock<OnceLock<Fingerprints>>,
     /// Where the monotonic clock starts.
@@ -58,6 +61,7 @@ impl Host {
             sources,
             mail: Mutex::default(),
             quoter: OnceLock::new(),
+            bandwidths: OnceLock::new(),
             wanted_fingerprints: OnceLock::new(),
             epoch: Instant::now(),
             doorbells: Default::default(),

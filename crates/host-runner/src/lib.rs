@@ -1,8 +1,8 @@
 //! Runs a Sealion relay, in an enclave or not, and is its host: sockets, DNS, files and logs.
 //!
 //! The host is not trusted and knows nothing of Tor. It moves bytes for the `node` crate, over
-//! the links that `host-link` describes. Apart from it, [`keys`] and [`verify`] are the tools of an
-//! operator and of anyone who checks one.
+//! the links that `host-link` describes. Apart from it, [`keys`], [`verify`] and [`audit`] are the
+//! tools of an operator and of anyone who checks one.
 //!
 //! ```no_run
 //! use std::path::Path;
@@ -17,6 +17,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod audit;
 mod config;
 mod cpu;
 mod dns;
@@ -32,6 +33,7 @@ mod measurement;
 mod quotes;
 mod run;
 mod storage;
+mod text;
 pub mod verify;
 
 pub use config::Config;

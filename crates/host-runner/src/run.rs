@@ -142,6 +142,9 @@ fn start(
     enclave: Option<Enclave>,
     listeners: Vec<Listening>,
 ) -> Result<(), Error> {
+    if let Some(path) = &config.host.bandwidths {
+        host.bandwidths.get_or_init(|| path.clone());
+    }
     let links = HostLink::all(host, listeners, config.settings.clone()).map_err(cannot_start)?;
     match enclave {
         Some(enclave) => enclave.start(host, links),

@@ -62,12 +62,13 @@ impl Attestor {
         None
     }
 
+    /// Gives the evidence, if the answer completes any.
     pub(crate) fn handle(
         &mut self,
         port: &mut Port,
         agent: &mut DirectoryAgent,
         answer: Quoted,
-    ) -> Result<(), Fatal> {
+    ) -> Result<Option<Evidence>, Fatal> {
         let claims = self
             .claims
             .clone()
@@ -81,7 +82,10 @@ impl Attestor {
             }
             Quoted::Quote(quote, collateral) => {
                 match self.check(now, claims, &quote, &collateral) {
-                    Ok((evidence, found)) => self.publish(port, agent, evidence, &found),
+                    Ok((evidence, found)) => {
+                        self.publish(port, agent, evidence.clone(), &found);
+                        return Ok(Some(evidence));
+                    }
                     Err(refusal) => {
                         self.withdraw(port, agent, refusal.to_string());
                         self.retry(now);
@@ -98,7 +102,7 @@ impl Attestor {
                 self.retry(now);
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     /// Only what a verifier would accept is published.
@@ -116,7 +120,8 @@ impl Attestor {
         let found = quote.appraise(&collateral, now.wall())?;
         match self.policy.judge_claims(&found, &claims) {
             // A new relay has no consensus, and is quoted again when it has.
-            Ok(()) | Err(Refusal::Stale(None)) => {
+            // The claims of an authority say if its voting key was imported.
+            Ok(()) | Err(Refusal::Stale(None) | Refusal::ImportedKey(_)) => {
                 Ok((Evidence::new(claims, quote, collateral), found))
             }
             Err(refusal) => Err(refusal),

@@ -34,9 +34,14 @@ impl Cache {
         }
     }
 
-    /// Shows `agent` every record, one at a time. Any that is not ours, or no longer is because
+    /// Shows `agent` and `also` every record, one at a time. Any that is not ours, or no longer is because
     /// the working keys are new, is removed.
-    pub(crate) fn restore(&self, port: &mut Port, agent: &mut DirectoryAgent) -> Result<(), Fatal> {
+    pub(crate) fn restore(
+        &self,
+        port: &mut Port,
+        agent: &mut DirectoryAgent,
+        mut also: impl FnMut(&mut Port, &[u8]) -> Result<(), Fatal>,
+    ) -> Result<(), Fatal> {
         port.tell(ToHost::LoadCache(None));
         let (now, mut documents, mut dropped, mut outcome) = (port.clock.now(), 0, 0, Ok(()));
         let mut next = || loop {
@@ -47,6 +52,7 @@ impl Cache {
             };
             if let Ok(record) = self.cipher.decrypt(&key.0, &sealed) {
                 documents += 1;
+                also(port, &record)?;
                 return Ok(Some(record));
             }
             dropped += 1;

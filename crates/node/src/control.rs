@@ -8,17 +8,20 @@ use std::sync::mpsc;
 use attest::Sealer;
 use futures::task::SpawnExt;
 use host_link::{CloseReason, Fatal, Frame, KeyFile, LinkId, ToEnclave, ToHost};
-use origin::{DirectoryClient, Origin};
+use origin::{DirectoryClient, Origin, Terms};
 use relay_core::{
-    Config, Directory, DirectoryAction, DirectoryAgent, Keys, Notice, Relay, RequestId, SelfTest,
+    Config, Directory, DirectoryAction, DirectoryAgent, Flavor, Keys, Notice, Now, Relay,
+    RequestId, SelfTest, Server,
 };
 
 use crate::attestor::Attestor;
+use crate::authority::Authority;
 use crate::cache::{Cache, Reader};
 use crate::letters::{OwnTraffic, ToControl, ToWorker};
 use crate::mail::{Address, Doorbell, Latest, Mailbox, mailbox};
 use crate::port::{Port, broken, conn_id, out_of_turn, refused};
 use crate::vault::{Vault, key_failure};
+use crate::voting_keys::VotingKeys;
 use crate::worker::Worker;
 use crate::{Link, Settings, jobs, notices, panic};
 
@@ -29,6 +32,7 @@ struct Control {
     heap: Option<usize>,
     vault: Vault,
     attestor: Option<Attestor>,
+    authority: Option<Authority>,
     cache: Cache,
     agent: DirectoryAgent,
     origin: Origin,
@@ -52,15 +56,34 @@ pub(crate) fn run(
         return Err(out_of_turn());
     };
     let settings = Settings::parse(&options).map_err(refused)?;
-    let config = settings.config(heap);
     let vault = Vault::open(port, sealer, &settings)?;
+    let voting = settings
+        .authority()
+        .map(|own| VotingKeys::open(port, &vault, own).map(|keys| (own, keys)))
+        .transpose()?;
+    vault.announce(port, &settings);
+
     let (keys, now) = (vault.keys(), port.clock.now());
+    let tls = relay_core::unstable::tls_client_config().map_err(refused)?;
+    let origin = Origin::new(tls, host_link::SEND_WINDOW, now.monotonic(), now.wall());
+    let client = DirectoryClient::new(origin.runtime());
+    let mut authority = voting
+        .map(|voting| Authority::new(port, &vault, voting, heap, (origin.runtime(), &client)))
+        .transpose()?;
+    let config = config_of(&settings, heap, authority.as_ref());
     let mut relay = Relay::new(config.clone(), keys.clone(), now).map_err(refused)?;
     vault.restore_history(port, &mut relay)?;
     let mut agent = DirectoryAgent::new(config, keys.clone(), now).map_err(refused)?;
     agent.set_report(relay.current_report());
     let cache = Cache::new(vault.cache_key());
-    cache.restore(port, &mut agent)?;
+    cache.restore(port, &mut agent, |port, record| {
+        authority
+            .iter_mut()
+            .try_for_each(|authority| authority.restore(port, &vault, &cache, record))
+    })?;
+    if let Some(authority) = &mut authority {
+        authority.set_consensus(port.clock.now(), agent.directory(), Flavor::Full);
+    }
 
     let (worker, workers_mailbox) = mailbox(LinkId::Relay, &doorbell);
     let (own_address, own_mailbox) = mailbox(LinkId::Control, &doorbell);
@@ -75,10 +98,9 @@ pub(crate) fn run(
         relay_port.stop(fatal);
     })?;
 
-    let tls = relay_core::unstable::tls_client_config().map_err(refused)?;
-    let origin = Origin::new(tls, host_link::SEND_WINDOW, now.monotonic(), now.wall());
     let control = Control {
-        client: DirectoryClient::new(origin.runtime()),
+        client,
+        authority,
         responses: mpsc::channel(),
         mailbox: own_mailbox,
         attestor: Attestor::new(settings.testing_network()),
@@ -109,7 +131,11 @@ impl Control {
                 .as_mut()
                 .and_then(|attestor| attestor.poll(port, &mut self.agent));
             self.write_frames(port);
-            let others = [self.origin.poll_timeout(), next_quote]
+            let next_step = self
+                .authority
+                .as_ref()
+                .map(|authority| authority.poll_timeout(port.clock.now()));
+            let others = [self.origin.poll_timeout(), next_quote, next_step]
                 .into_iter()
                 .flatten();
             port.turn(others.fold(self.agent.poll_timeout(), Ord::min))?;
@@ -135,12 +161,28 @@ impl Control {
             ToEnclave::Connected(conn) => self.origin.connected(conn.0.get()),
             ToEnclave::Credit { conn, bytes } => self.origin.sent(conn.0.get(), bytes),
             ToEnclave::Closed(conn, why) => self.origin.closed(conn.0.get(), error_kind(why)),
-            ToEnclave::Saved(KeyFile::History | KeyFile::Interim) => {}
-            ToEnclave::Quoted(answer) => self.attestor.as_mut().ok_or_else(out_of_turn)?.handle(
-                port,
-                &mut self.agent,
-                answer,
-            )?,
+            ToEnclave::Saved(
+                KeyFile::History
+                | KeyFile::Interim
+                | KeyFile::RelayHistory
+                | KeyFile::Voting
+                | KeyFile::CertificateRequest,
+            ) => {}
+            ToEnclave::Keys(file) => self
+                .authority
+                .as_mut()
+                .ok_or_else(out_of_turn)?
+                .set_bandwidths(port.clock.now(), file.as_deref())?,
+            ToEnclave::Quoted(answer) => {
+                let evidence = self.attestor.as_mut().ok_or_else(out_of_turn)?.handle(
+                    port,
+                    &mut self.agent,
+                    answer,
+                )?;
+                if let Some((authority, evidence)) = self.authority.as_mut().zip(evidence) {
+                    authority.add_collateral(port.clock.now(), evidence);
+                }
+            }
             ToEnclave::Saved(KeyFile::Working) => {
                 self.agent.set_keys(self.vault.saved()?.clone());
                 self.update_worker();
@@ -166,7 +208,10 @@ impl Control {
                 "{name} cannot change while the relay runs"
             )));
         }
-        let config = new.config(self.heap);
+        if let Some((authority, own)) = self.authority.as_mut().zip(new.authority()) {
+            authority.reload(port, &self.vault, own)?;
+        }
+        let config = config_of(&new, self.heap, self.authority.as_ref());
         self.agent.set_config(config.clone()).map_err(refused)?;
         self.worker
             .update(&self.new_config, config, ToWorker::Config);
@@ -176,17 +221,24 @@ impl Control {
     }
 
     fn read_letters(&mut self, port: &mut Port) -> Result<(), Fatal> {
-        for letter in self.mailbox.collect() {
+        // Gathered first, or a flood of requests could keep this thread from the round.
+        for letter in self.mailbox.collect().collect::<Vec<_>>() {
             match letter {
+                ToControl::Refer(referral) => {
+                    if let Some(authority) = &mut self.authority {
+                        self.worker.send(ToWorker::Answered(
+                            authority.answer(port.clock.now(), referral),
+                        ));
+                    }
+                }
                 ToControl::Load(load, names) => self.cache.read(port, Reader::Relay(load), &names),
                 ToControl::Report(latest) => latest
                     .take()
                     .into_iter()
                     .for_each(|report| self.agent.set_report(report)),
-                ToControl::History(latest) => latest
-                    .take()
-                    .iter()
-                    .try_for_each(|record| self.vault.save_history(port, record))?,
+                ToControl::History(latest) => latest.take().iter().try_for_each(|record| {
+                    self.vault.save_signed(port, KeyFile::History, record)
+                })?,
             }
         }
         Ok(())
@@ -221,19 +273,19 @@ impl Control {
             self.agent
                 .handle_response(now, id, response.as_deref().map_err(String::as_str));
         }
-        self.agent.handle_timeout(now).map_err(key_failure)?;
         let mut has_new_requests = false;
+        if let Some(authority) = &mut self.authority {
+            let progress = authority.work(port, &self.vault, &self.cache)?;
+            has_new_requests = progress.has_new_requests;
+            if progress.has_published {
+                self.agent.fetch_own_consensus(now);
+            }
+        }
+        self.agent.handle_timeout(now).map_err(key_failure)?;
         while let Some(action) = self.agent.poll_action() {
             match action {
                 DirectoryAction::Request(id, server, request) => {
-                    let (client, responses) = (self.client.clone(), self.responses.0.clone());
-                    let exchange = async move {
-                        let response = client
-                            .exchange(server.orport, server.identity, &request)
-                            .await;
-                        let _ = responses.send((id, response.map_err(|error| error.to_string())));
-                    };
-                    self.origin.runtime().spawn(exchange).map_err(broken)?;
+                    self.start_request(now, id, server, request)?;
                     has_new_requests = true;
                 }
                 DirectoryAction::SelfTest(test) => {
@@ -245,8 +297,20 @@ impl Control {
                 DirectoryAction::Store(name, record) => self.cache.put(port, &name, &record)?,
                 DirectoryAction::Forget(name) => self.cache.remove(port, &name),
                 DirectoryAction::Notify(notice) => {
-                    if let Notice::Consensus { valid_after, .. } = notice {
+                    if let Notice::Consensus {
+                        valid_after,
+                        flavor,
+                        ..
+                    } = notice
+                    {
                         port.clock.raise_floor(valid_after);
+                        if let Some(authority) = &mut self.authority {
+                            authority.set_consensus(
+                                port.clock.now(),
+                                self.agent.directory(),
+                                flavor,
+                            );
+                        }
                     }
                     notices::log(port, notice);
                 }
@@ -254,6 +318,32 @@ impl Control {
             }
         }
         Ok(has_new_requests)
+    }
+
+    fn start_request(
+        &mut self,
+        now: Now,
+        id: RequestId,
+        server: Server,
+        request: Vec<u8>,
+    ) -> Result<(), Fatal> {
+        let (client, responses) = (self.client.clone(), self.responses.0.clone());
+        if let Some(authority) = self
+            .authority
+            .as_mut()
+            .filter(|_| server.identity == self.vault.rsa_identity())
+        {
+            return responses
+                .send((id, Ok(authority.answer_itself(now, &request))))
+                .map_err(broken);
+        }
+        let exchange = async move {
+            let response = client
+                .exchange(server.orport, server.identity, &request, Terms::default())
+                .await;
+            let _ = responses.send((id, response.map_err(|error| error.to_string())));
+        };
+        self.origin.runtime().spawn(exchange).map_err(broken)
     }
 
     fn start_self_test(&self, test: SelfTest) -> Result<(), Fatal> {
@@ -273,6 +363,14 @@ impl Control {
         let news = (self.vault.keys().clone(), self.agent.directory().clone());
         self.worker.update(&self.update, news, ToWorker::Update);
     }
+}
+
+fn config_of(settings: &Settings, heap: Option<usize>, authority: Option<&Authority>) -> Config {
+    let mut config = settings.config(heap);
+    if let Some((role, authority)) = config.authority.as_mut().zip(authority) {
+        role.voting_key = authority.keys.claim();
+    }
+    config
 }
 
 fn error_kind(reason: CloseReason) -> Option<ErrorKind> {

@@ -6,19 +6,21 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use relay_core::{Config, Directory, JobResult, Keys, LoadId, Report};
+use relay_core::{Config, Directory, JobResult, Keys, LoadId, Referral, Reply, Report};
 
 use crate::mail::Latest;
 
 pub(crate) enum ToWorker {
     JobDone(JobResult),
     Loaded(LoadId, Vec<Vec<u8>>),
+    Answered(Reply),
     Update(Latest<(Keys, Directory)>),
     Config(Latest<Config>),
 }
 
 pub(crate) enum ToControl {
     Load(LoadId, Vec<Vec<u8>>),
+    Refer(Referral),
     Report(Latest<Report>),
     History(Latest<Vec<u8>>),
 }

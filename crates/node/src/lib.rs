@@ -4,7 +4,7 @@
 //!
 //! | Thread | Does |
 //! |---|---|
-//! | Control | Settings, sealed keys, the quote, and the directory with the circuits that fetch it |
+//! | Control | Settings, sealed keys, the quote, the directory with the circuits that fetch it, and any authority |
 //! | Relay | Every channel, circuit and stream: all that a cell passes through |
 //! | Jobs | Handshakes and compression, so that no cell waits for them |
 //!
@@ -14,6 +14,7 @@
 #![forbid(unsafe_code)]
 
 mod attestor;
+mod authority;
 mod cache;
 mod clock;
 mod control;
@@ -31,13 +32,15 @@ pub mod testing;
 #[cfg(test)]
 mod tests;
 mod vault;
+mod voting_keys;
 mod worker;
 
 use std::io::{Read, Write};
 
 pub use identity::IdentityRecord;
 pub use settings::{
-    FAMILY_KEY, Listener, SIGNING_KEY, Settings, SettingsError, option_names, seconds,
+    APPROVED_ROUTERS, CERTIFICATE, FAMILY_KEY, Listener, SIGNING_KEY, Settings, SettingsError,
+    VOTING_KEY, option_names, seconds,
 };
 
 /// A blocking byte stream to the host.

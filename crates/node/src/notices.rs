@@ -1,6 +1,6 @@
 //! Turns the core's notices into the events that may leave the enclave.
 
-use host_link::LogEvent;
+use host_link::{AuthorityEvent, LogEvent};
 use relay_core::{Flavor, Notice};
 
 use crate::port::Port;
@@ -82,4 +82,33 @@ pub(crate) fn log(port: &mut Port, notice: Notice) {
         Notice::Awake => LogEvent::Awake,
         _ => return,
     });
+}
+
+pub(crate) fn log_authority(port: &mut Port, notice: dirauth::Notice) {
+    use dirauth::Notice as From;
+    port.log(LogEvent::Authority(match notice {
+        From::Voted { relays, .. } => AuthorityEvent::Voted(relays),
+        From::NotVoting { cause, .. } => AuthorityEvent::NotVoting(cause),
+        From::VoteRefused {
+            authority, cause, ..
+        } => AuthorityEvent::VoteRefused(authority, cause),
+        From::VotesMissing { authorities, .. } => AuthorityEvent::VotesMissing(authorities),
+        From::SignatureRefused { cause, .. } => AuthorityEvent::SignatureRefused(cause),
+        From::NotSent {
+            authority, cause, ..
+        } => AuthorityEvent::NotSent(authority, cause),
+        From::Published {
+            relays, signatures, ..
+        } => AuthorityEvent::Published(relays, signatures),
+        From::NoConsensus { cause, .. } => AuthorityEvent::NoConsensus(cause),
+        From::RelayRefused { relay, cause, .. } => AuthorityEvent::RelayRefused(relay, cause),
+        From::PeerAttested {
+            authority, refusal, ..
+        } => AuthorityEvent::PeerAttested(authority, refusal),
+        From::BandwidthsUnused { cause, .. } => AuthorityEvent::BandwidthsUnused(cause),
+        From::CertificateEnding { left, .. } => {
+            AuthorityEvent::CertificateEnding(left.as_secs() / 3600)
+        }
+        _ => return,
+    }));
 }

@@ -15,6 +15,7 @@ use relay_core::testing::{at, config, keys, stored_keys};
 use crate::clock::{Clock, micros};
 use crate::mail::{Doorbell, mailbox};
 use crate::port::Port;
+use crate::voting_keys::VotingKeys;
 use crate::worker::Worker;
 use crate::{IdentityRecord, Settings, identity, vault};
 
@@ -162,8 +163,8 @@ pub(crate) fn run_node(options: Vec<(String, String)>, files: Files, rest: &[u8]
     heard.into_iter().collect()
 }
 
-/// Any bytes on the relay's link, on the control link, or as settings. The enclave may stop, but
-/// only by blaming the host.
+/// Any bytes on the relay's link, on the control link, as settings or as voting keys. The enclave
+/// may stop, but only by blaming the host.
 pub fn fuzz_link(bytes: &[u8]) {
     match bytes.split_first() {
         Some((0xff, script)) => {
@@ -178,7 +179,7 @@ pub fn fuzz_link(bytes: &[u8]) {
             let option = |line: &[u8]| {
                 let (name, value) = line.split_first()?;
                 let names = crate::option_names()
-                    .chain([crate::FAMILY_KEY, crate::SIGNING_KEY])
+                    .chain(crate::settings::FILES)
                     .collect::<Vec<_>>();
                 let name = names[usize::from(*name) % names.len()];
                 Some((name.to_owned(), String::from_utf8_lossy(value).into()))
@@ -189,6 +190,7 @@ pub fn fuzz_link(bytes: &[u8]) {
                 settings.config(None).check().unwrap();
             }
         }
+        Some((0xfd, record)) => _ = VotingKeys::from_bytes(record),
         Some((_, script)) => {
             let ((sender, _heard), (jobs, _queue)) = (mpsc::channel(), mpsc::channel());
             let doorbell = Doorbell::new(Scripted::new(Vec::new(), &sender));

@@ -16,10 +16,14 @@ use crate::port::{Port, out_of_turn};
 
 pub(crate) const WORKING: &str = "working-keys";
 const HISTORY: &str = "history";
+const VOTING: &str = "voting-keys";
+const RELAY_HISTORY: &str = "relay-history";
 const INTERIM: &str = "interim-keys";
 /// How long before an offline signing key ends the operator is reminded, at each renewal.
 const REMINDER: Duration = Duration::from_secs(7 * 86_400);
 
+/// A record's contents, or why they cannot be had.
+type Opened = Result<Zeroizing<Vec<u8>>, String>;
 type CacheKey = Zeroizing<[u8; 32]>;
 
 pub(crate) struct Vault {
@@ -55,12 +59,12 @@ impl Vault {
             });
         }
         let opened = opened.and_then(Result::ok);
-        let is_new = opened.is_none();
+        let (is_new, interim) = (opened.is_none(), load(port, KeyFile::Interim)?);
         let (cache_key, mut working) = match opened {
             Some(opened) => opened,
             None => (
                 Zeroizing::new(rand::rng().random()),
-                new_working(port, &sealer, &identity)?,
+                new_working(port, &sealer, &identity, interim.as_deref())?,
             ),
         };
         let is_renewed = renew(port, &mut working, &Directory::default(), settings)?;
@@ -76,7 +80,7 @@ impl Vault {
             working,
             offline_key,
             has_new_offline_key: false,
-            has_interim_file: load(port, KeyFile::Interim)?.is_some(),
+            has_interim_file: interim.is_some(),
             cache_key,
             keys,
             unsaved: None,
@@ -87,12 +91,20 @@ impl Vault {
             }
         }
         vault.remind(port);
+        Ok(vault)
+    }
+
+    /// A host that wants only the keys stops here.
+    pub(crate) fn announce(&self, port: &mut Port, settings: &Settings) {
         port.log(LogEvent::Identity {
             nickname: settings.nickname().into(),
-            rsa: vault.identity.fingerprint(),
-            ed25519: vault.identity.ed25519_fingerprint(),
+            rsa: self.identity.fingerprint(),
+            ed25519: self.identity.ed25519_fingerprint(),
         });
-        Ok(vault)
+    }
+
+    pub(crate) fn rsa_identity(&self) -> [u8; 20] {
+        self.identity.rsa_identity()
     }
 
     pub(crate) fn keys(&self) -> &Keys {
@@ -148,26 +160,59 @@ impl Vault {
 
     /// A history that does not open is no reason to stay out of the network.
     pub(crate) fn restore_history(&self, port: &mut Port, relay: &mut Relay) -> Result<(), Fatal> {
-        let restore = |record: Vec<u8>| {
-            let bytes = self
-                .sealer
-                .open(Tier::Signer, HISTORY, &owner(&self.identity), &record);
-            relay
-                .restore(&bytes.map_err(|error| error.to_string())?)
-                .map_err(|error| error.to_string())
-        };
-        if let Some(Err(cause)) = load(port, KeyFile::History)?.map(restore) {
+        let history = self.load_signed(port, KeyFile::History)?;
+        if let Some(Err(cause)) =
+            history.map(|bytes| relay.restore(&bytes?).map_err(|error| error.to_string()))
+        {
             port.log(LogEvent::HistoryLost { cause });
         }
         Ok(())
     }
 
-    pub(crate) fn save_history(&self, port: &mut Port, bytes: &[u8]) -> Result<(), Fatal> {
+    /// Reads one of the two histories, which are sealed to the signer.
+    pub(crate) fn load_signed(
+        &self,
+        port: &mut Port,
+        file: KeyFile,
+    ) -> Result<Option<Opened>, Fatal> {
+        let open = |record: Vec<u8>| {
+            self.sealer.open(
+                Tier::Signer,
+                history_name(file),
+                &owner(&self.identity),
+                &record,
+            )
+        };
+        Ok(load(port, file)?.map(|record| open(record).map_err(|error| error.to_string())))
+    }
+
+    pub(crate) fn save_signed(
+        &self,
+        port: &mut Port,
+        file: KeyFile,
+        bytes: &[u8],
+    ) -> Result<(), Fatal> {
+        let record = self.sealer.seal(
+            Tier::Signer,
+            history_name(file),
+            &owner(&self.identity),
+            bytes,
+        );
+        port.tell(ToHost::SaveKeys(file, record.map_err(key_failure)?));
+        Ok(())
+    }
+
+    pub(crate) fn load_voting_keys(&self, port: &mut Port) -> Result<Option<Opened>, Fatal> {
+        Ok(load(port, KeyFile::Voting)?
+            .map(|record| open_measured(&self.sealer, VOTING, &self.context, &record)))
+    }
+
+    pub(crate) fn save_voting_keys(&self, port: &mut Port, bytes: &[u8]) -> Result<(), Fatal> {
         let record = self
             .sealer
-            .seal(Tier::Signer, HISTORY, &owner(&self.identity), bytes);
+            .seal(Tier::Measurement, VOTING, &self.context, bytes);
         port.tell(ToHost::SaveKeys(
-            KeyFile::History,
+            KeyFile::Voting,
             record.map_err(key_failure)?,
         ));
         Ok(())
@@ -269,11 +314,12 @@ fn new_working(
     port: &mut Port,
     sealer: &Sealer,
     identity: &Identity,
+    interim: Option<&[u8]>,
 ) -> Result<WorkingKeys, Fatal> {
     let mut working = WorkingKeys::generate(port.clock.now()).map_err(key_failure)?;
-    let interim = load(port, KeyFile::Interim)?.and_then(|file| {
+    let interim = interim.and_then(|file| {
         sealer
-            .open(Tier::Signer, INTERIM, &owner(identity), &file)
+            .open(Tier::Signer, INTERIM, &owner(identity), file)
             .ok()
     });
     if let Some(Err(error)) = interim.map(|keys| working.restore_interim_keys(&keys)) {
@@ -325,15 +371,28 @@ fn open_working(
     context: &[u8],
     record: &[u8],
 ) -> Result<(CacheKey, WorkingKeys), String> {
-    let bytes = sealer
-        .open(Tier::Measurement, WORKING, context, record)
-        .map_err(|error| error.to_string())?;
-    if sealer.is_outdated(Tier::Measurement, record) {
-        return Err("they are from before the microcode was updated".into());
-    }
+    let bytes = open_measured(sealer, WORKING, context, record)?;
     let (cache_key, keys) = bytes.split_first_chunk().ok_or("the record is cut short")?;
     let keys = WorkingKeys::from_bytes(keys).map_err(|error| error.to_string())?;
     Ok((Zeroizing::new(*cache_key), keys))
+}
+
+fn open_measured(sealer: &Sealer, name: &str, context: &[u8], record: &[u8]) -> Opened {
+    let bytes = sealer
+        .open(Tier::Measurement, name, context, record)
+        .map_err(|error| error.to_string())?;
+    match sealer.is_outdated(Tier::Measurement, record) {
+        true => Err("they are from before the microcode was updated".into()),
+        false => Ok(bytes),
+    }
+}
+
+fn history_name(file: KeyFile) -> &'static str {
+    if file == KeyFile::History {
+        HISTORY
+    } else {
+        RELAY_HISTORY
+    }
 }
 
 fn load(port: &mut Port, file: KeyFile) -> Result<Option<Vec<u8>>, Fatal> {
@@ -349,7 +408,7 @@ fn save(port: &mut Port, file: KeyFile, contents: Vec<u8>) -> Result<(), Fatal> 
     await_saved(port, file)
 }
 
-fn await_saved(port: &mut Port, file: KeyFile) -> Result<(), Fatal> {
+pub(crate) fn await_saved(port: &mut Port, file: KeyFile) -> Result<(), Fatal> {
     (port.expect()? == ToEnclave::Saved(file))
         .then_some(())
         .ok_or_else(out_of_turn)

@@ -60,6 +60,7 @@ impl Worker {
             match letter {
                 ToWorker::JobDone(result) => relay.handle(now, Event::JobDone(result)),
                 ToWorker::Loaded(load, records) => relay.handle(now, Event::Loaded(load, records)),
+                ToWorker::Answered(reply) => relay.handle(now, Event::Answered(reply)),
                 ToWorker::Update(latest) => {
                     if let Some((keys, directory)) = latest.take() {
                         relay.handle(now, Event::Keys(keys));
@@ -131,6 +132,7 @@ impl Worker {
                     .send(job)
                     .map_err(|_| broken("the job thread has gone"))?,
                 Command::Load(load, names) => self.control.send(ToControl::Load(load, names)),
+                Command::Refer(referral) => self.control.send(ToControl::Refer(referral)),
                 Command::Store(record) => {
                     self.control
                         .update(&self.history, record, ToControl::History)

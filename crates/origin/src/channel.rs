@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use safelog::MaybeSensitive;
-use tor_linkspec::{ChannelMethod, HasRelayIds, OwnedChanTarget};
+use tor_linkspec::{ChannelMethod, HasRelayIds, OwnedChanTarget, OwnedCircTarget};
 use tor_llcrypto::pk::rsa::RsaIdentity;
 use tor_proto::ccparams::{
     Algorithm, CongestionControlParamsBuilder, CongestionWindowParamsBuilder,
@@ -18,10 +18,14 @@ use tor_proto::client::circuit::{CircParameters, PendingClientTunnel, TimeoutEst
 use tor_proto::memquota::{ChannelAccount, SpecificAccount};
 use tor_proto::{CellCount, ClientChannelBuilder, FlowCtrlParameters};
 use tor_rtcompat::tls::TlsConnector;
-use tor_rtcompat::{CertifiedConn, NetStreamProvider, SleepProvider, SpawnExt, TlsProvider};
+use tor_rtcompat::{
+    CertifiedConn, NetStreamProvider, SleepProvider, SleepProviderExt, SpawnExt, TlsProvider,
+};
 use tor_units::Percentage;
 
 use crate::HostRuntime;
+
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Why a channel, circuit or request failed.
 #[derive(Debug, thiserror::Error)]
@@ -50,12 +54,26 @@ pub async fn open_channel(
     address: SocketAddr,
     identity: [u8; 20],
 ) -> Result<Arc<Channel>, Error> {
-    open(runtime, address, Some(identity)).await
+    open(runtime, address, Some(identity), None).await
+}
+
+/// Succeeds if whoever listens at `address` proves these identities within half a minute.
+pub async fn probe(
+    runtime: &HostRuntime,
+    address: SocketAddr,
+    rsa: [u8; 20],
+    ed25519: Option<[u8; 32]>,
+) -> Result<(), Error> {
+    let channel = runtime
+        .timeout(CONNECT_TIMEOUT, open(runtime, address, Some(rsa), ed25519))
+        .await??;
+    channel.terminate();
+    Ok(())
 }
 
 /// The RSA identity that whoever listens at `address` proves.
 pub async fn identify(runtime: &HostRuntime, address: SocketAddr) -> Result<[u8; 20], Error> {
-    let channel = open(runtime, address, None).await?;
+    let channel = open(runtime, address, None, None).await?;
     let identity = channel.target().rsa_identity().map(RsaIdentity::to_bytes);
     identity.ok_or_else(|| io::Error::other("it has no RSA identity").into())
 }
@@ -64,6 +82,7 @@ async fn open(
     runtime: &HostRuntime,
     address: SocketAddr,
     identity: Option<[u8; 20]>,
+    ed25519: Option<[u8; 32]>,
 ) -> Result<Arc<Channel>, Error> {
     let socket = runtime.connect(&address, &Default::default()).await?;
     let tls = runtime
@@ -76,6 +95,9 @@ async fn open(
     target.addrs(vec![address]);
     if let Some(identity) = identity {
         target.rsa_identity(RsaIdentity::from(identity));
+    }
+    if let Some(identity) = ed25519 {
+        target.ed_identity(identity.into());
     }
     let mut builder = ClientChannelBuilder::new();
     builder.set_declared_method(ChannelMethod::Direct(vec![address]));
@@ -92,6 +114,23 @@ async fn open(
         .await?;
     runtime.spawn(reactor.run().map(drop)).map_err(bug)?;
     Ok(channel)
+}
+
+/// A relay's identities and its ntor key.
+pub(crate) fn hop(
+    orport: SocketAddr,
+    (rsa, ed25519, onion_key): ([u8; 20], [u8; 32], [u8; 32]),
+) -> Result<OwnedCircTarget, Error> {
+    let mut target = OwnedCircTarget::builder();
+    target
+        .chan_target()
+        .addrs(vec![orport])
+        .rsa_identity(rsa.into())
+        .ed_identity(ed25519.into());
+    target
+        .ntor_onion_key(onion_key.into())
+        .protocols(Default::default());
+    target.build().map_err(bug)
 }
 
 /// Starts a circuit that has no hop yet.

@@ -16,8 +16,8 @@ mod self_test;
 mod socket;
 mod tls;
 
-pub use channel::{Error, circuit_parameters, identify, open_channel, start_circuit};
-pub use directory::DirectoryClient;
+pub use channel::{Error, circuit_parameters, identify, open_channel, probe, start_circuit};
+pub use directory::{DirectoryClient, Terms};
 pub use reactor::{Command, Origin};
 pub use runtime::HostRuntime;
 pub use self_test::test_orport;

@@ -3,10 +3,9 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use tor_linkspec::OwnedCircTarget;
 use tor_rtcompat::SleepProviderExt;
 
-use crate::channel::bug;
+use crate::channel::hop;
 use crate::{Error, HostRuntime, circuit_parameters, open_channel, start_circuit};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -17,18 +16,9 @@ pub async fn test_orport(
     runtime: &HostRuntime,
     helper: (SocketAddr, [u8; 20]),
     orport: SocketAddr,
-    (rsa, ed25519, onion_key): ([u8; 20], [u8; 32], [u8; 32]),
+    keys: ([u8; 20], [u8; 32], [u8; 32]),
 ) -> Result<(), Error> {
-    let mut target = OwnedCircTarget::builder();
-    target
-        .chan_target()
-        .addrs(vec![orport])
-        .rsa_identity(rsa.into())
-        .ed_identity(ed25519.into());
-    target
-        .ntor_onion_key(onion_key.into())
-        .protocols(Default::default());
-    let target = target.build().map_err(bug)?;
+    let target = hop(orport, keys)?;
     let attempt = async {
         let channel = open_channel(runtime, helper.0, helper.1).await?;
         let pending = start_circuit(runtime, &channel).await?;

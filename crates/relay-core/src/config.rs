@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tor_llcrypto::pk::rsa::RsaIdentity;
 
 use crate::report::FoundAddresses;
-use crate::{Accounting, Authority, ExitPolicy, FamilyKey, RateLimit};
+use crate::{Accounting, Authority, AuthorityRole, ExitPolicy, FamilyKey, RateLimit};
 
 /// Any more would not fit in a descriptor.
 const MAX_FAMILY: usize = 360;
@@ -41,6 +41,8 @@ pub struct Config {
     pub family_keys: Vec<FamilyKey>,
     /// Whom to publish to, and whose signatures make a consensus.
     pub authorities: Vec<Authority>,
+    /// Set if the relay is itself an authority.
+    pub authority: Option<AuthorityRole>,
     /// Where streams may go. By default nowhere.
     pub exit_policy: ExitPolicy,
     /// Whether streams to the relay's own addresses are refused as well. By default true.
@@ -118,6 +120,7 @@ impl Config {
             family: Vec::new(),
             family_keys: Vec::new(),
             authorities,
+            authority: None,
             exit_policy: ExitPolicy::default(),
             rejects_own_addresses: true,
             reevaluates_exit_policy: false,
@@ -185,6 +188,8 @@ impl Config {
         {
             address.set_ip(ip);
         }
+        // The first authorities of a network have nobody to test them.
+        config.assume_reachable |= config.authority.is_some();
         if config.is_bridge {
             // Each of these would give a bridge away.
             (config.publishes, config.exit_policy) = (false, ExitPolicy::default());

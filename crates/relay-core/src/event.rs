@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::directory::Ticket;
-use crate::{Directory, Job, JobResult, Keys, Notice, Report};
+use crate::{Directory, Job, JobResult, Keys, Notice, Referral, Reply, Report};
 
 /// The time, on two clocks. The core reads no clock of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,6 +97,8 @@ pub enum Event<'a> {
     JobDone(JobResult),
     /// The outcome of [`Command::Load`]: those of the records that were found.
     Loaded(LoadId, Vec<Vec<u8>>),
+    /// The outcome of [`Command::Refer`].
+    Answered(Reply),
     /// So many bytes were read and written on the relay's behalf, as for its directory requests.
     /// They count towards [`Config::bandwidth`](crate::Config::bandwidth) and the quota.
     OwnTraffic(u64, u64),
@@ -126,6 +128,8 @@ pub enum Command {
     ///
     /// [`DirectoryAction::Store`]: crate::DirectoryAction::Store
     Load(LoadId, Vec<Vec<u8>>),
+    /// Have the authority answer this. Only a few are ever out.
+    Refer(Referral),
     /// Keep this history in place of the last, for [`Relay::restore`](crate::Relay::restore).
     Store(Vec<u8>),
     /// Pass this to [`DirectoryAgent::set_report`](crate::DirectoryAgent::set_report).

@@ -82,8 +82,8 @@ pub mod testing;
 
 pub use config::{Config, ConfigError};
 pub use directory::{
-    Authority, Directory, DirectoryAction, DirectoryAgent, Evidence, Flavor, QuotedRelay,
-    RequestId, SelfTest, Server,
+    Authority, AuthorityRole, Directory, DirectoryAction, DirectoryAgent, Evidence, Flavor,
+    QuotedRelay, Referral, Reply, RequestId, SelfTest, Server,
 };
 pub use event::{
     Answer, CloseReason, Command, ConnId, Event, LoadId, LookupError, Now, Purpose, QueryId,
@@ -103,6 +103,7 @@ pub const SEND_WINDOW: u32 = 128 * 1024;
 /// For Sealion's own crates. It shows other crates' types, and may change in any release.
 #[doc(hidden)]
 pub mod unstable {
+    pub use crate::directory::http::{body_within, get, post, split_request};
     pub use crate::exit::is_private;
     pub use crate::link::client_config as tls_client_config;
 }

@@ -12,3 +12,16 @@ fn main() {
         [link(0), link(1), link(2)],
     );
 }
+
+/// Arti captures a backtrace in each internal error, and makes some of those ahead of need: two for
+/// every descriptor that it reads. The enclave's unwinder takes about a second over one, which
+/// nobody could ever be shown.
+#[allow(
+    unsafe_code,
+    reason = "the name is the one that the linker's --wrap looks for"
+)]
+#[unsafe(export_name = "__wrap__Unwind_Backtrace")]
+extern "C" fn no_backtrace() -> std::ffi::c_int {
+    const END_OF_STACK: std::ffi::c_int = 5;
+    END_OF_STACK
+}

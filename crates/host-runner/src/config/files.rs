@@ -2,13 +2,15 @@
 
 use std::fs::{self, File};
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::options;
 use crate::error::Error;
-use crate::storage::read_key_file;
+use crate::keys::parse_rsa;
+use crate::storage::{read_key_file, read_within};
 
 const LONGEST_PAGE: u64 = 1 << 20;
+const LONGEST_LIST: u64 = 4 << 20;
 
 pub(super) fn front_page(value: &str) -> Result<String, String> {
     let (path, mut bytes) = (options::path(value)?, Vec::new());
@@ -31,4 +33,25 @@ pub(super) fn family_keys(folder: &Path) -> Result<Vec<String>, Error> {
     });
     keys.map(|path| Ok(hex::encode(read_key_file(&path)?.unwrap_or_default())))
         .collect()
+}
+
+/// Those of an authority's files that are there: the option for each, its path and its value.
+pub(super) fn of_authority(root: &Path) -> Result<Vec<(&'static str, PathBuf, String)>, Error> {
+    let mut found = Vec::new();
+    for (option, name) in [
+        (node::APPROVED_ROUTERS, "approved-routers"),
+        (node::CERTIFICATE, "keys/authority_certificate"),
+        (node::VOTING_KEY, "keys/authority_signing_key"),
+    ] {
+        let path = root.join(name);
+        if let Some(bytes) = read_within(&path, LONGEST_LIST)? {
+            let value = match option {
+                node::VOTING_KEY => hex::encode(parse_rsa(&bytes).unwrap_or_default()),
+                node::CERTIFICATE => crate::text::plain(&bytes),
+                _ => String::from_utf8_lossy(&bytes).into(),
+            };
+            found.push((option, path, value));
+        }
+    }
+    Ok(found)
 }

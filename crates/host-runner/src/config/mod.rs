@@ -99,13 +99,44 @@ impl Config {
             let key = crate::keys::offline_signing_key(&data_directory)?;
             settings.push((node::SIGNING_KEY.into(), hex::encode(key)));
         }
+        let is_authority = of_enclave
+            .iter()
+            .rfind(|a| a.name == "V3AuthoritativeDirectory")
+            .is_some_and(|a| a.value == "1");
+        let files = if is_authority {
+            files::of_authority(&data_directory)?
+        } else {
+            Vec::new()
+        };
+        settings.extend(
+            files
+                .iter()
+                .map(|(name, _, contents)| (name.to_string(), contents.clone())),
+        );
         let parsed = node::Settings::parse(&settings).map_err(|error| {
-            match (error.index.and_then(|index| of_enclave.get(index)), torrc) {
+            let name = error
+                .index
+                .and_then(|index| settings.get(index))
+                .map(|(name, _)| name.as_str());
+            let file = files
+                .iter()
+                .find(|file| Some(file.0) == name)
+                .map(|(_, path, _)| &**path);
+            match (
+                error.index.and_then(|index| of_enclave.get(index)),
+                file.or(torrc),
+            ) {
                 (Some(assignment), _) => assignment.error(&error.cause),
                 (None, Some(path)) => Error::new(format!("{}: {}", path.display(), error.cause)),
                 (None, None) => Error::new(format!("{} (name a torrc with -f)", error.cause)),
             }
         })?;
+        if host.mode == EnclaveMode::None
+            && parsed.trusts_only_itself()
+            && let Some(option) = of_enclave.iter().rfind(|a| a.name == "EnableRemoteAttest")
+        {
+            return Err(option.error("with EnclaveMode none there is no image of its own to trust, so it needs TrustedMeasurement"));
+        }
         if host.mode == EnclaveMode::Emulated
             && !parsed.testing_network()
             && let Some(mode) = of_host.iter().rfind(|a| a.name == "EnclaveMode")
@@ -188,6 +219,9 @@ impl<'a> Assignment<'a> {
     }
 
     fn error(&self, cause: &str) -> Error {
+        let cause = cause
+            .strip_prefix(self.name)
+            .map_or(cause.into(), |rest| format!("it{rest}"));
         self.origin.error(&format!("{}: {cause}", self.name))
     }
 }

@@ -51,6 +51,7 @@ pub(crate) struct HostOptions {
     pub(crate) size: EnclaveSize,
     pub(super) logs: Vec<LogTarget>,
     pub(crate) name_servers: Option<NameServers>,
+    pub(crate) bandwidths: Option<PathBuf>,
     pub(crate) has_offline_master: bool,
     pub(crate) signing_key_life: Option<Duration>,
     pub(crate) recovery: Option<RecoveryPublicKey>,
@@ -160,6 +161,10 @@ const HOST_OPTIONS: &[(&str, Setter)] = &[
     ("SocksPort", |_, value| match value {
         "0" => Ok(()),
         _ => Err("only 0 is supported, since Sealion is not a client".to_owned()),
+    }),
+    ("V3BandwidthsFile", |options, value| {
+        options.bandwidths = Some(path(value)?);
+        Ok(())
     }),
 ];
 

@@ -178,7 +178,7 @@ impl Folder {
 }
 
 /// From PEM, after which C tor writes a NUL, to DER.
-pub(super) fn parse_rsa(pem: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
+pub(crate) fn parse_rsa(pem: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
     let key =
         RsaPrivateKey::from_pkcs1_pem(str::from_utf8(pem).ok()?.trim_end_matches('\0').trim())
             .ok()?;

@@ -1,7 +1,9 @@
-//! An operator's key files: C tor's, and the recovery key. `docs/keys.md` says how they are used.
+//! An operator's key files: C tor's, the recovery key and an authority's. `docs/keys.md` says how they are used.
 
+mod authority;
 mod c_tor;
 mod generate;
+mod identity_file;
 mod passphrase_box;
 mod recovery;
 mod seed;
@@ -12,7 +14,8 @@ use std::path::PathBuf;
 
 use attest::Zeroizing;
 
-pub(crate) use self::c_tor::{check_same_relay, offline_signing_key};
+pub use self::authority::{certify, make_authority_identity, request_certificate};
+pub(crate) use self::c_tor::{check_same_relay, offline_signing_key, parse_rsa};
 pub use self::generate::{make_family_key, make_signing_key};
 pub use self::recovery::make_recovery_key;
 pub(crate) use self::recovery::warn_of_recovery_key;
@@ -83,5 +86,6 @@ pub fn parse_any(bytes: &[u8]) {
         c_tor::parse_rsa(bytes),
         passphrase_box::open(bytes, b"passphrase"),
         recovery::parse(bytes),
+        identity_file::open(bytes, || Ok(Zeroizing::default())),
     );
 }

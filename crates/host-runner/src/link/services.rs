@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, SystemTime};
 
-use host_link::{Batch, KeyFile, LinkId, LogEvent, Severity, ToEnclave, ToHost};
+use host_link::{AuthorityEvent, Batch, KeyFile, LinkId, LogEvent, Severity, ToEnclave, ToHost};
 
 use super::connections::Connections;
 use super::delivery::Delivery;
@@ -18,7 +18,7 @@ use crate::dns::Lookups;
 use crate::error::Error;
 use crate::host::Host;
 use crate::run::Fingerprints;
-use crate::storage::Cursor;
+use crate::storage::{Cursor, LONGEST_DOCUMENT, keep_old, key_path, read_present};
 
 pub(super) struct Services {
     host: Arc<Host>,
@@ -83,13 +83,28 @@ impl Services {
             }
             ToHost::SetTimer(micros) => self.timer.set(Duration::from_micros(micros)),
             ToHost::Wake(link) => self.host.doorbell(link).ring(),
+            ToHost::LoadKeys(KeyFile::Bandwidths) => {
+                let contents = self
+                    .host
+                    .bandwidths
+                    .get()
+                    .map(|path| read_present(path, LONGEST_DOCUMENT))
+                    .transpose();
+                let contents = contents.inspect_err(|error| {
+                    self.host.log.write(
+                        Severity::Warn,
+                        format_args!("Voting without V3BandwidthsFile. {error}"),
+                    )
+                });
+                self.tell(&ToEnclave::Keys(contents.unwrap_or_default()));
+            }
             ToHost::LoadKeys(file) => {
                 let contents = self.host.data.load_keys(file)?;
                 self.tell(&ToEnclave::Keys(contents));
             }
             ToHost::SaveKeys(file, contents) => {
                 match self.host.data.save_keys(file, &contents) {
-                    Err(error) if file == KeyFile::History => {
+                    Err(error) if matches!(file, KeyFile::History | KeyFile::RelayHistory) => {
                         self.host.log.write(Severity::Warn, error)
                     }
                     outcome => outcome?,
@@ -127,6 +142,10 @@ impl Services {
                 // Nothing that follows is acted on, so no connection is made.
                 return Err(Error::new("Only the keys were wanted."));
             }
+        }
+        // The cause may be a slip in the torrc, and a certified key is worth going back to.
+        if let LogEvent::Authority(AuthorityEvent::VotingKeysLost(_)) = event {
+            keep_old(&key_path(self.host.data.root(), KeyFile::Voting))?;
         }
         self.host.log.write(event.severity(), event);
         Ok(())

@@ -16,6 +16,8 @@ use crate::error::Error;
 
 /// Far more than any key file, and far less than a frame.
 const LONGEST_KEY_FILE: u64 = 1 << 20;
+/// For a vote, a bandwidth file or a history of relays. It fits in a frame.
+pub(crate) const LONGEST_DOCUMENT: u64 = 15 << 20;
 
 /// A data folder that no other process is using.
 pub(crate) struct DataDirectory {
@@ -56,13 +58,18 @@ impl DataDirectory {
         match (file, &*self.seed()) {
             (KeyFile::Seed, seed) => Ok(seed.as_deref().cloned()),
             (KeyFile::Identity, Some(_)) => Ok(None),
+            (KeyFile::RelayHistory, _) => {
+                read_within(&key_path(&self.root, file), LONGEST_DOCUMENT)
+            }
             _ => read_key_file(&key_path(&self.root, file)),
         }
     }
 
     pub(crate) fn save_keys(&self, file: KeyFile, contents: &[u8]) -> Result<(), Error> {
-        if file == KeyFile::Seed {
-            return Err(Error::broken_link("it asked for a seed to be stored"));
+        if matches!(file, KeyFile::Seed | KeyFile::Bandwidths) {
+            return Err(Error::broken_link(
+                "it asked to store what it may only read",
+            ));
         }
         let path = key_path(&self.root, file);
         if file == KeyFile::Interim && contents.is_empty() {
@@ -96,6 +103,10 @@ impl DataDirectory {
 pub(crate) fn key_path(root: &Path, file: KeyFile) -> PathBuf {
     root.join("keys").join(match file {
         KeyFile::Identity | KeyFile::Seed => "identity.sealed",
+        KeyFile::Voting => "voting.sealed",
+        KeyFile::RelayHistory => "relays.sealed",
+        KeyFile::CertificateRequest => "authority_request",
+        KeyFile::Bandwidths => "bandwidths",
         KeyFile::Working => "working.sealed",
         KeyFile::History => "history.sealed",
         KeyFile::Interim => "interim.sealed",
@@ -105,7 +116,11 @@ pub(crate) fn key_path(root: &Path, file: KeyFile) -> PathBuf {
 
 /// Reads a file of at most 1 MiB, which has to be there.
 pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>, Error> {
-    read_key_file(path)?.ok_or_else(|| {
+    read_present(path, LONGEST_KEY_FILE)
+}
+
+pub(crate) fn read_present(path: &Path, limit: u64) -> Result<Vec<u8>, Error> {
+    read_within(path, limit)?.ok_or_else(|| {
         Error::new(format!(
             "Cannot read {}: there is no such file.",
             path.display()
@@ -113,18 +128,25 @@ pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>, Error> {
     })
 }
 
-/// `None` only if nothing is there: a key that cannot be read must never be made anew.
 pub(crate) fn read_key_file(path: &Path) -> Result<Option<Vec<u8>>, Error> {
+    read_within(path, LONGEST_KEY_FILE)
+}
+
+/// `None` only if nothing is there: a key that cannot be read must never be made anew.
+pub(crate) fn read_within(path: &Path, limit: u64) -> Result<Option<Vec<u8>>, Error> {
     let read = || {
         // This sees a link to a disk that is not mounted, which opening would take for no file.
         if fs::symlink_metadata(path).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
             return Ok(None);
         }
         let mut contents = Vec::new();
-        let mut file = File::open(path)?.take(LONGEST_KEY_FILE);
+        let mut file = File::open(path)?.take(limit);
         file.read_to_end(&mut contents)?;
         match file.limit() {
-            0 => Err(io::Error::other("it is longer than 1 MiB")),
+            0 => Err(io::Error::other(format!(
+                "it is longer than {} MiB",
+                limit >> 20
+            ))),
             _ => Ok(Some(contents)),
         }
     };

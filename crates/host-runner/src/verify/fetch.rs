@@ -30,7 +30,7 @@ pub(super) fn get(
                 None => origin::identify(&runtime, address).await?,
             };
             let answer = DirectoryClient::new(&runtime)
-                .exchange(address, identity, request.as_bytes())
+                .exchange(address, identity, request.as_bytes(), Default::default())
                 .await?;
             Ok::<_, origin::Error>((answer, identity))
         };

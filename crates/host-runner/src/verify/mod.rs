@@ -65,27 +65,18 @@ pub fn relay(address_or_file: &str, demands: &Demands) -> Result<Verdict, Error>
             .map(|(text, identity)| (text, Some(identity)))?,
         None => (read_file(address_or_file.as_ref())?, None),
     };
-    let text = String::from_utf8_lossy(&descriptor).replace("\r\n", "\n");
-    // C tor's caches and the archives put annotations first.
-    let text: String = text
-        .trim_start_matches('\u{feff}')
-        .split_inclusive('\n')
-        .skip_while(|line| line.starts_with('@') || *line == "\n")
-        .collect();
-    let relay =
-        match QuotedRelay::from_descriptor(&format!("{}\n", text.trim_end()), demands.time()) {
-            Ok(relay) if proved.is_none_or(|identity| identity == relay.claims.rsa_identity) => {
-                relay
-            }
-            Ok(_) => {
-                return Ok(Verdict::new(
-                    Err(Refusal::OtherKey("relay than the one at this address")),
-                    None,
-                    &policy,
-                ));
-            }
-            Err(refusal) => return Ok(Verdict::new(Err(refusal), None, &policy)),
-        };
+    let relay = match QuotedRelay::from_descriptor(&crate::text::plain(&descriptor), demands.time())
+    {
+        Ok(relay) if proved.is_none_or(|identity| identity == relay.claims.rsa_identity) => relay,
+        Ok(_) => {
+            return Ok(Verdict::new(
+                Err(Refusal::OtherKey("relay than the one at this address")),
+                None,
+                &policy,
+            ));
+        }
+        Err(refusal) => return Ok(Verdict::new(Err(refusal), None, &policy)),
+    };
     let collateral = match &demands.collateral {
         Some(file) => read_file(file)?,
         None => {

@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod authority;
 mod configuration;
 #[cfg(feature = "enclave")]
 mod enclave;

@@ -2,6 +2,7 @@
 //!
 //! The host runs this same parser first, so that it can name the file and line of an error.
 
+mod authority;
 mod exit;
 mod limits;
 mod options;
@@ -12,6 +13,8 @@ use std::fmt;
 
 use relay_core::{Authority, Config, ConfigError, FamilyKey, OfflineKey};
 
+pub(crate) use self::authority::AuthoritySettings;
+pub use self::authority::{APPROVED_ROUTERS, CERTIFICATE, VOTING_KEY};
 use self::options::Options;
 pub use self::ports::Listener;
 use self::ports::Ports;
@@ -57,11 +60,23 @@ pub const FAMILY_KEY: &str = "FamilyKey";
 /// Nor this, for a signing key from the keys folder: its secret and then its certificate, in hex.
 pub const SIGNING_KEY: &str = "SigningKey";
 
+/// The options that stand for files.
+pub(crate) const FILES: [&str; 5] = [
+    FAMILY_KEY,
+    SIGNING_KEY,
+    APPROVED_ROUTERS,
+    CERTIFICATE,
+    VOTING_KEY,
+];
+
 const MAX_AUTHORITIES: usize = 64;
 
 /// The options that [`Settings::parse`] reads, as C tor spells them.
 pub fn option_names() -> impl Iterator<Item = &'static str> {
-    OPTIONS.into_iter().chain(limits::DEFENCES)
+    OPTIONS
+        .into_iter()
+        .chain(limits::DEFENCES)
+        .chain(authority::option_names())
 }
 
 /// Options that have been checked.
@@ -72,6 +87,7 @@ pub struct Settings {
     memory: Option<usize>,
     offline_key: Option<OfflineKey>,
     prepares_upgrade: bool,
+    authority: Option<AuthoritySettings>,
 }
 
 /// An option that cannot be used.
@@ -113,6 +129,7 @@ impl Settings {
             options.blame(name, error)
         })?;
         Ok(Self {
+            authority: AuthoritySettings::read(&options, &mut config, ports.dirport)?,
             config,
             listeners: ports.listeners,
             memory: limits::memory(&options)?,
@@ -139,6 +156,14 @@ impl Settings {
             ),
             (was.authorities != is.authorities, "DirAuthority"),
             (was.is_bridge != is.is_bridge, "BridgeRelay"),
+            (
+                self.is_authority() != new.is_authority(),
+                "V3AuthoritativeDirectory",
+            ),
+            (
+                self.claims() != new.claims(),
+                "EnableRemoteAttest, RelaySGXOnly, AuthoritySGXOnly or TrustedMeasurement",
+            ),
         ];
         changes
             .into_iter()
@@ -148,6 +173,23 @@ impl Settings {
     /// Whether `TestingTorNetwork` is set.
     pub fn testing_network(&self) -> bool {
         self.config.testing_network
+    }
+
+    /// Whether `V3AuthoritativeDirectory` is set.
+    pub fn is_authority(&self) -> bool {
+        self.authority.is_some()
+    }
+
+    /// Whether it checks quotes, and trusts no image but its own.
+    pub fn trusts_only_itself(&self) -> bool {
+        self.config
+            .authority
+            .as_ref()
+            .is_some_and(|role| role.trust.checks_quotes && role.trust.measurements.is_empty())
+    }
+
+    pub(crate) fn authority(&self) -> Option<&AuthoritySettings> {
+        self.authority.as_ref()
     }
 
     pub(crate) fn offline_key(&self) -> Option<&OfflineKey> {
@@ -163,9 +205,10 @@ impl Settings {
     }
 
     /// Queues get at most half of a fixed heap. The rest is for the directory and fragmentation.
+    /// An authority needs more of it for votes and descriptors.
     pub(crate) fn config(&self, heap: Option<usize>) -> Config {
         let mut config = self.config.clone();
-        let most = heap.map(|heap| heap / 2);
+        let most = heap.map(|heap| heap / if self.is_authority() { 4 } else { 2 });
         config.memory_limit = self
             .memory
             .into_iter()
@@ -179,7 +222,17 @@ impl Settings {
     /// so that a host cannot start the same image with others and still use those keys.
     pub(crate) fn claims(&self) -> Vec<u8> {
         let flags = [self.config.testing_network, self.config.is_bridge].map(u8::from);
-        [&flags[..], &Authority::digest_of(&self.config.authorities)].concat()
+        let trust = self
+            .config
+            .authority
+            .as_ref()
+            .map(|role| role.trust.to_bytes());
+        [
+            &flags[..],
+            &Authority::digest_of(&self.config.authorities),
+            &trust.unwrap_or_default(),
+        ]
+        .concat()
     }
 }
 

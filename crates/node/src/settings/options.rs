@@ -1,6 +1,6 @@
 //! Reading an option's values, and blaming the right line for a bad one.
 
-use super::{FAMILY_KEY, SIGNING_KEY, SettingsError, option_names};
+use super::{FILES, SettingsError, option_names};
 
 const MAX_OPTIONS: usize = 2000;
 
@@ -28,7 +28,7 @@ impl<'a> Options<'a> {
     pub(super) fn all<T>(
         &self,
         name: &str,
-        read: impl Fn(&'a str) -> Result<T, String>,
+        mut read: impl FnMut(&'a str) -> Result<T, String>,
     ) -> Result<Vec<T>, SettingsError> {
         let found = self
             .0
@@ -54,9 +54,7 @@ impl<'a> Options<'a> {
     }
 
     pub(super) fn flag(&self, name: &str) -> Result<Option<bool>, SettingsError> {
-        self.last(name, |value| {
-            boolean(value).ok_or("the value must be 0 or 1".into())
-        })
+        self.last(name, switch)
     }
 
     /// An error at the option's last line.
@@ -85,7 +83,11 @@ impl<'a> Options<'a> {
 }
 
 fn is_known(name: &str) -> bool {
-    [FAMILY_KEY, SIGNING_KEY].contains(&name) || option_names().any(|known| known == name)
+    FILES.contains(&name) || option_names().any(|known| known == name)
+}
+
+pub(super) fn switch(value: &str) -> Result<bool, String> {
+    boolean(value).ok_or("the value must be 0 or 1".into())
 }
 
 fn boolean(value: &str) -> Option<bool> {

@@ -23,6 +23,8 @@ pub(super) struct Ports {
     pub(super) ipv4: SocketAddrV4,
     pub(super) ipv6: Option<SocketAddrV6>,
     pub(super) host_name: Option<String>,
+    /// The one that is advertised, if any is open.
+    pub(super) dirport: Option<u16>,
 }
 
 #[derive(Clone, Copy)]
@@ -75,6 +77,11 @@ impl Ports {
             listeners: open.map(|port| port.listener).collect(),
             ipv4,
             ipv6,
+            dirport: (dirports
+                .iter()
+                .find(|port| port.is_advertised && port.listener.address.is_ipv4()))
+            .filter(|_| dirports.iter().any(|port| port.listens))
+            .map(|port| port.listener.address.port()),
             host_name: given.into_iter().filter_map(Result::err).next_back(),
         })
     }

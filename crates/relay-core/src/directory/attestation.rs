@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::SystemTime;
 
-use attest::{Claims, Collateral, ConsensusMark, Quote, Refusal, WorkingKey};
+use attest::{Claims, Collateral, ConsensusMark, Quote, Refusal, Role, WorkingKey};
 use base64ct::{Base64, Base64Unpadded, Encoding};
 use digest::Digest;
 use tor_checkable::{SelfSigned, TimeBound};
@@ -75,34 +75,12 @@ impl QuotedRelay {
             .identity_ed25519
             .raw_unverified()
             .peek_subject_key();
-        let pairs: [(_, &[u8], &[u8]); 4] = [
-            (
-                "RSA identity",
-                &claims.rsa_identity,
-                &descriptor.rsa_identity().to_bytes(),
-            ),
-            (
-                "Ed25519 identity",
-                &claims.ed25519_identity,
-                descriptor.ed_identity().as_bytes(),
-            ),
-            (
-                "ntor key",
-                &claims.ntor_key,
-                descriptor.ntor_onion_key().as_bytes(),
-            ),
-            (
-                "signing key",
-                &claims.signing_key.public,
-                signing_key.as_bytes(),
-            ),
-        ];
-        if let Some((name, ..)) = pairs
-            .iter()
-            .find(|(_, claimed, published)| claimed != published)
-        {
-            return Err(Refusal::OtherKey(name));
-        }
+        claims.check_keys(
+            descriptor.rsa_identity().as_bytes(),
+            descriptor.ed_identity().as_bytes(),
+            descriptor.ntor_onion_key().as_bytes(),
+            signing_key.as_bytes(),
+        )?;
         let orport = descriptor
             .or_ports()
             .next()
@@ -140,6 +118,10 @@ pub(super) fn own_claims(config: &Config, keys: &Keys, directory: &Directory) ->
         is_born_inside: true,
     };
     claims.ntor_key = keys.onion().ntor_public.to_bytes();
+    if let Some(authority) = &config.authority {
+        claims.role = Role::Authority;
+        (claims.voting_key, claims.trust) = (authority.voting_key, authority.trust.clone());
+    }
     claims.consensus = directory.newest().and_then(|newest| {
         Some(ConsensusMark {
             valid_after: newest.valid_after.try_into().ok()?,

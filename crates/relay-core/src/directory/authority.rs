@@ -52,6 +52,16 @@ impl Authority {
         PUBLIC.iter().filter_map(|line| line.parse().ok()).collect()
     }
 
+    /// Its name, or else its address.
+    pub fn nickname(&self) -> &str {
+        &self.nickname
+    }
+
+    /// Where it serves plain HTTP.
+    pub fn dirport(&self) -> SocketAddr {
+        self.dirport
+    }
+
     /// Where to open a channel to it.
     pub fn orport(&self) -> SocketAddr {
         self.orport

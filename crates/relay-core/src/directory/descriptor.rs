@@ -93,10 +93,11 @@ impl Profile {
         let bursts = limits().map(|limit| limit.burst);
         Self {
             router: format!(
-                "{} {} {} 0 0",
+                "{} {} {} 0 {}",
                 config.nickname,
                 config.address.ip(),
-                config.address.port()
+                config.address.port(),
+                config.authority.as_ref().map_or(0, |role| role.dirport)
             ),
             items: items.chain(config.exit_policy.descriptor_items()).collect(),
             limits: [

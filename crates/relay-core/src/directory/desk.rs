@@ -11,6 +11,7 @@ use tor_cell::relaycell::StreamId;
 
 use super::Response;
 use super::http::Gatherer;
+use super::referral::{AuthorityRole, Lane, Referral, ReferralId, Reply};
 use super::response::Remainder;
 use crate::exit::EdgeKey;
 use crate::params::Params;
@@ -44,7 +45,8 @@ pub(crate) enum Client {
 
 /// What has to be done for a request to go on.
 pub(crate) enum Errand {
-    Answer(Vec<u8>, Client),
+    Answer(Vec<u8>, Client, Option<Reply>),
+    Refer(Referral),
     Continue(Remainder),
     Load(Vec<Vec<u8>>),
 }
@@ -54,6 +56,8 @@ pub(crate) struct Desk {
     exchanges: SlotMap<Ticket, Exchange>,
     jobs: Line,
     loads: Line,
+    /// By [`Lane`].
+    referrals: [Line; 3],
 }
 
 #[derive(Default)]
@@ -66,6 +70,9 @@ struct Exchange {
     client: Client,
     /// Until its job starts.
     request: Option<Gatherer>,
+    /// The authority's, until the job starts that sends it.
+    reply: Option<Reply>,
+    reply_size: usize,
     response: Response,
     /// Whether it is in a line, or being worked on.
     is_busy: bool,
@@ -78,6 +85,8 @@ impl Desk {
         self.exchanges.insert(Exchange {
             client,
             request: Some(Gatherer::default()),
+            reply: None,
+            reply_size: 0,
             response: Response::default(),
             is_busy: false,
             opened: now.monotonic(),
@@ -96,7 +105,13 @@ impl Desk {
     }
 
     /// Takes bytes of the request, and says whether more are needed.
-    pub(crate) fn feed(&mut self, params: &Params, ticket: Ticket, bytes: &[u8]) -> bool {
+    pub(crate) fn feed(
+        &mut self,
+        params: &Params,
+        authority: Option<&AuthorityRole>,
+        ticket: Ticket,
+        bytes: &[u8],
+    ) -> bool {
         let Some(Exchange {
             request: Some(request),
             is_busy: is_busy @ false,
@@ -105,8 +120,11 @@ impl Desk {
         else {
             return false;
         };
-        *is_busy = request.add(bytes, params.onion_descriptor_bytes as usize);
-        self.jobs.waiting.extend(is_busy.then_some(ticket));
+        *is_busy = request.add(bytes, params.onion_descriptor_bytes as usize, authority);
+        let line = request
+            .lane
+            .map_or(&mut self.jobs, |lane| &mut self.referrals[lane as usize]);
+        line.waiting.extend(is_busy.then_some(ticket));
         !*is_busy
     }
 
@@ -144,11 +162,28 @@ impl Desk {
         let job = self.jobs.next(|ticket| {
             let exchange = self.exchanges.get_mut(ticket)?;
             match exchange.request.take() {
-                Some(request) => Some(Errand::Answer(request.bytes, exchange.client)),
+                Some(request) => Some(Errand::Answer(
+                    request.bytes,
+                    exchange.client,
+                    exchange.reply.take(),
+                )),
                 None => std::mem::take(&mut exchange.response)
                     .rest
                     .map(Errand::Continue),
             }
+        });
+        let job = job.or_else(|| {
+            self.referrals.iter_mut().find_map(|line| {
+                line.next(|ticket| {
+                    let request = self.exchanges.get_mut(ticket)?.request.as_mut()?;
+                    let (referral, head) = Referral::new(
+                        ReferralId(ticket, request.lane?),
+                        std::mem::take(&mut request.bytes),
+                    );
+                    request.bytes = head;
+                    Some(Errand::Refer(referral))
+                })
+            })
         });
         job.or_else(|| {
             self.loads.next(|ticket| {
@@ -165,6 +200,21 @@ impl Desk {
         let exchange = self.exchanges.get_mut(ticket)?;
         (exchange.response, exchange.is_busy) = (response, false);
         Some(exchange.client)
+    }
+
+    /// Gives the bytes that the request now holds.
+    pub(crate) fn answered(&mut self, reply: Reply) -> usize {
+        let (ReferralId(ticket, lane), size) = (reply.id, reply.footprint());
+        let line = &mut self.referrals[lane as usize];
+        line.out = line.out.saturating_sub(1);
+        if let Some(exchange) = self.exchanges.get_mut(ticket) {
+            (exchange.reply, exchange.reply_size) = (Some(reply), size);
+            match lane {
+                Lane::Voting => self.jobs.waiting.push_front(ticket),
+                _ => self.jobs.waiting.push_back(ticket),
+            }
+        }
+        size
     }
 
     pub(crate) fn loaded(&mut self, ticket: Ticket, records: &[Vec<u8>]) {
@@ -198,7 +248,10 @@ impl Desk {
     /// Takes what has closed out of the lines. Gives the bytes that each request holds, and when
     /// it last moved.
     pub(crate) fn trim(&mut self) -> impl Iterator<Item = (Ticket, usize, Duration)> {
-        for line in [&mut self.jobs, &mut self.loads] {
+        for line in [&mut self.jobs, &mut self.loads]
+            .into_iter()
+            .chain(&mut self.referrals)
+        {
             line.waiting
                 .retain(|&ticket| self.exchanges.contains_key(ticket));
         }
@@ -209,7 +262,7 @@ impl Desk {
                 .map_or(0, |request| request.bytes.capacity());
             (
                 ticket,
-                request + exchange.response.footprint(),
+                request + exchange.reply_size + exchange.response.footprint(),
                 exchange.last_progress,
             )
         })

@@ -4,6 +4,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use miniz_oxide::inflate::decompress_to_vec_zlib_with_limit;
 
+use super::referral::{AuthorityRole, Lane};
+
 /// The longest body that is accepted once inflated: several times today's consensus.
 pub(super) const MAX_BODY: usize = 15 << 20;
 /// The longest head of a request, as in C tor.
@@ -15,11 +17,18 @@ pub(super) struct Gatherer {
     pub(super) bytes: Vec<u8>,
     /// The whole length, once the head has come.
     expected: Option<usize>,
+    /// Set if it is for the authority.
+    pub(super) lane: Option<Lane>,
 }
 
 impl Gatherer {
     /// Says whether the request is now complete, or is one that will be refused for its length.
-    pub(super) fn add(&mut self, more: &[u8], longest_body: usize) -> bool {
+    pub(super) fn add(
+        &mut self,
+        more: &[u8],
+        longest_body: usize,
+        authority: Option<&AuthorityRole>,
+    ) -> bool {
         let from = self.bytes.len().saturating_sub(3);
         self.bytes.extend_from_slice(more);
         if self.expected.is_none()
@@ -29,17 +38,48 @@ impl Gatherer {
         {
             let mut headers = [httparse::EMPTY_HEADER; 32];
             let mut request = httparse::Request::new(&mut headers);
-            self.expected = Some(match request.parse(&self.bytes) {
-                Ok(httparse::Status::Complete(head)) => {
-                    head + content_length(request.headers)
-                        .filter(|&len| len <= longest_body)
-                        .unwrap_or(0)
-                }
-                _ => 0,
-            });
+            self.expected = Some(
+                match (request.parse(&self.bytes), request.method, request.path) {
+                    (
+                        Ok(httparse::Status::Complete(head)),
+                        Some(method @ ("GET" | "POST")),
+                        Some(path),
+                    ) => {
+                        let is_post = method == "POST";
+                        let longest = authority
+                            .and_then(|role| (role.longest_post)(path))
+                            .unwrap_or(longest_body);
+                        let len = content_length(request.headers)
+                            .filter(|&len| is_post && len <= longest);
+                        self.lane = authority
+                            .filter(|_| !is_post || len.is_some())
+                            .and_then(|role| role.lane(is_post, path));
+                        head + len.unwrap_or(0)
+                    }
+                    _ => 0,
+                },
+            );
         }
         self.bytes.len() >= self.expected.unwrap_or(MAX_HEAD + 1)
     }
+}
+
+/// A request's path, without `.z`, its body if it is a POST, and its head.
+type Parts<'a> = (&'a str, Option<&'a [u8]>, &'a [u8]);
+
+/// `None` unless it is a whole request.
+pub fn split_request(bytes: &[u8]) -> Option<Parts<'_>> {
+    let mut headers = [httparse::EMPTY_HEADER; 32];
+    let mut request = httparse::Request::new(&mut headers);
+    let httparse::Status::Complete(len) = request.parse(bytes).ok()? else {
+        return None;
+    };
+    let (path, (head, rest)) = (request.path?, bytes.split_at(len));
+    let body = match request.method? {
+        "POST" => Some(rest.get(..content_length(request.headers)?)?),
+        _ => None,
+    };
+    Some((path.strip_suffix(".z").unwrap_or(path), body, head))
 }
 
 pub(super) fn content_length(headers: &[httparse::Header<'_>]) -> Option<usize> {
@@ -50,13 +90,14 @@ pub(super) fn date(unix: u64) -> String {
     httpdate::fmt_http_date(UNIX_EPOCH + Duration::from_secs(unix.min(u32::MAX.into())))
 }
 
-/// `conditions` are whole header lines.
-pub(super) fn get(path: &str, conditions: &str) -> Vec<u8> {
+/// A request for a compressed document. `conditions` are whole header lines.
+pub fn get(path: &str, conditions: &str) -> Vec<u8> {
     format!("GET {path}.z HTTP/1.0\r\nAccept-Encoding: deflate, identity\r\n{conditions}\r\n")
         .into()
 }
 
-pub(super) fn post(path: &str, body: &[&[u8]]) -> Vec<u8> {
+/// An upload, of these parts.
+pub fn post(path: &str, body: &[&[u8]]) -> Vec<u8> {
     let body = body.concat();
     let head = format!(
         "POST {path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n",
@@ -74,6 +115,11 @@ pub(super) fn header<'a>(headers: &[httparse::Header<'a>], name: &str) -> Option
 
 /// The body of a successful response, `None` for "not modified", or else what went wrong.
 pub(super) fn body(response: &[u8]) -> Result<Option<String>, String> {
+    body_within(response, MAX_BODY)
+}
+
+/// The same, for a body that may inflate to no more than `limit` bytes.
+pub fn body_within(response: &[u8], limit: usize) -> Result<Option<String>, String> {
     let mut headers = [httparse::EMPTY_HEADER; 32];
     let mut head = httparse::Response::new(&mut headers);
     let Ok(httparse::Status::Complete(start)) = head.parse(response) else {
@@ -84,14 +130,14 @@ pub(super) fn body(response: &[u8]) -> Result<Option<String>, String> {
         304 => return Ok(None),
         code => {
             return Err(format!(
-                "it answered {code} {:.200}",
+                "it answered {code} {:.400}",
                 head.reason.unwrap_or("")
             ));
         }
     }
     let body = match header(head.headers, "Content-Encoding") {
         None | Some("identity") => response[start..].to_vec(),
-        Some("deflate") => decompress_to_vec_zlib_with_limit(&response[start..], MAX_BODY)
+        Some("deflate") => decompress_to_vec_zlib_with_limit(&response[start..], limit)
             .map_err(|_| "the answer is cut short, damaged or too long")?,
         Some(_) => return Err("the answer is compressed in a way that we did not ask for".into()),
     };

@@ -6,10 +6,11 @@ mod attestation;
 mod authority;
 mod descriptor;
 mod desk;
-mod http;
+pub(crate) mod http;
 mod library;
 mod publisher;
 mod record;
+mod referral;
 mod response;
 mod retry;
 mod roster;
@@ -35,6 +36,7 @@ pub(crate) use descriptor::quoted_descriptor;
 pub(crate) use descriptor::timestamp;
 pub(crate) use desk::{Client, Desk, Errand, Ticket};
 use record::Item;
+pub use referral::{AuthorityRole, Referral, Reply};
 pub(crate) use response::{Response, Task};
 pub(crate) use roster::Roster;
 pub use self_test::SelfTest;
@@ -113,6 +115,11 @@ struct Consensus {
 }
 
 impl Directory {
+    /// The text of the newest consensus of this flavour.
+    pub fn consensus(&self, flavor: Flavor) -> Option<&str> {
+        str::from_utf8(&self.shelf(flavor).consensus.as_ref()?.text).ok()
+    }
+
     pub(crate) fn params(&self) -> &Arc<Params> {
         &self.params
     }

@@ -12,6 +12,7 @@ use tor_netdoc::doc::authcert::AuthCertKeyIds;
 
 use super::descriptor::Document;
 use super::record::Item;
+use super::referral::Reply;
 use super::{
     Directory, DocumentId, Flavor, Prepared, REASONABLY_LIVE, Response, document_id, http,
 };
@@ -41,6 +42,9 @@ pub(crate) struct Request {
     /// `None` if this client may not use them: we would know who asks for which service.
     onion_descriptors: Option<OnionDescriptors>,
     longest_onion_descriptor: usize,
+    /// An authority's limit on what is posted to a path.
+    longest_post: Option<fn(&str) -> Option<usize>>,
+    reply: Option<Reply>,
     front_page: Option<Arc<str>>,
     own_identity: RsaIdentity,
     now: Now,
@@ -54,20 +58,36 @@ impl Request {
             directory: cx.directory.clone(),
             onion_descriptors: is_hsdir.then(|| cx.onion_descriptors.clone()),
             longest_onion_descriptor: cx.params.onion_descriptor_bytes as usize,
+            longest_post: cx.config.authority.as_ref().map(|role| role.longest_post),
+            reply: None,
             front_page: cx.config.front_page.clone(),
             own_identity: cx.keys.credentials().id.rsa,
             now: cx.now,
         }
     }
 
+    /// Unless that is 404, it is what will be sent.
+    pub(crate) fn answered(self, reply: Option<Reply>) -> Self {
+        Self {
+            reply: reply.filter(|reply| reply.status != NOT_FOUND.0),
+            ..self
+        }
+    }
+
     pub(crate) fn answer(self) -> Response {
         let date = http::date(self.now.unix());
-        let (body, head) = match self.body() {
-            Ok((body, kind, encoding)) => (
+        let reply = self
+            .reply
+            .as_ref()
+            .map(|reply| (reply.status, &*reply.reason));
+        let (body, head) = match (self.body(), reply.unwrap_or((200, "OK"))) {
+            (Ok((body, kind, encoding)), (200, reason)) => (
                 body,
-                format!("200 OK\r\nContent-Type: {kind}\r\nContent-Encoding: {encoding}"),
+                format!("200 {reason}\r\nContent-Type: {kind}\r\nContent-Encoding: {encoding}"),
             ),
-            Err((code, reason)) => (Response::default(), format!("{code} {reason}")),
+            (Ok(_), (code, reason)) | (Err((code, reason)), _) => {
+                (Response::default(), format!("{code} {reason}"))
+            }
         };
         body.after(format!("HTTP/1.0 {head}\r\nDate: {date}\r\n\r\n").into())
     }
@@ -82,6 +102,17 @@ impl Request {
         };
         let plain = |text, kind| (Response::ready(text), kind, "identity");
         match (request.method, path, path.strip_prefix("/tor/hs/3/")) {
+            (Some("POST"), ..) if self.reply.is_some() => Ok(plain(Bytes::new(), "text/plain")),
+            (Some("POST"), ..)
+                if self
+                    .longest_post
+                    .is_some_and(|longest| longest(path).is_some()) =>
+            {
+                Err(match http::content_length(request.headers) {
+                    Some(_) => (413, "The upload is too long"),
+                    None => (411, "The upload needs a Content-Length"),
+                })
+            }
             (Some("GET"), "/", _) => {
                 let page = self.front_page.as_ref().ok_or(NOT_FOUND)?;
                 Ok(plain(
@@ -129,15 +160,21 @@ impl Request {
             Some(list) => list.split(',').any(|encoding| encoding.trim() == "deflate"),
             None => has_suffix,
         };
-        let body = match path.strip_prefix("/tor/status-vote/current/consensus") {
-            Some(rest) => match self.consensus(rest, headers)? {
+        let shared =
+            |text: &Arc<str>| Item::Here(Bytes::from_owner(Arc::<[u8]>::from(text.clone())));
+        let body = match (
+            &self.reply,
+            path.strip_prefix("/tor/status-vote/current/consensus"),
+        ) {
+            (Some(reply), _) => Response::of(reply.documents.iter().map(shared).collect(), deflate),
+            (None, Some(rest)) => match self.consensus(rest, headers)? {
                 Prepared {
                     deflated: Some(deflated),
                     ..
                 } if deflate => Response::ready(deflated),
                 Prepared { text, .. } => Response::of(vec![text], deflate),
             },
-            None => Response::of(
+            (None, None) => Response::of(
                 self.find(path)
                     .filter(|items| !items.is_empty())
                     .ok_or(NOT_FOUND)?,

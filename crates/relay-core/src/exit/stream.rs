@@ -92,7 +92,11 @@ impl Stream {
             return Err(DestroyReason::RESOURCELIMIT);
         }
         match self.state {
-            State::Directory(ticket) => _ = cx.desk.feed(&cx.params, ticket, bytes),
+            State::Directory(ticket) => {
+                _ = cx
+                    .desk
+                    .feed(&cx.params, cx.config.authority.as_ref(), ticket, bytes)
+            }
             _ => cx.meter.count_written(bytes.len()),
         }
         // A client drops a SENDME that comes before CONNECTED, so early data has to count as stuck.

@@ -113,6 +113,11 @@ impl Identity {
         Base64Unpadded::encode_string(self.0.ed25519.as_bytes())
     }
 
+    /// The digest that [`Identity::fingerprint`] shows.
+    pub fn rsa_identity(&self) -> [u8; 20] {
+        self.rsa().to_public_key().to_rsa_identity().to_bytes()
+    }
+
     pub(crate) fn rsa(&self) -> &rsa::KeyPair {
         &self.0.rsa
     }

@@ -33,7 +33,10 @@ impl Relay {
         let cx = &mut self.cx;
         cx.budget.queue(bytes.len());
         // Reading on would find the end of a client that has closed only its sending half.
-        if cx.desk.feed(&cx.params, ticket, bytes) {
+        if cx
+            .desk
+            .feed(&cx.params, cx.config.authority.as_ref(), ticket, bytes)
+        {
             cx.sockets.allow_reading(conn, PIECE, 0);
         }
     }
@@ -55,19 +58,20 @@ impl Relay {
     pub(super) fn start_errand(&mut self) {
         let cx = &mut self.cx;
         match cx.desk.next_errand() {
-            Some((ticket, Errand::Answer(bytes, client))) => {
+            Some((ticket, Errand::Answer(bytes, client, reply))) => {
                 let access = match client {
                     Client::Stream {
                         is_anonymous: true, ..
                     } => Access::Anonymous,
                     _ => Access::Direct,
                 };
-                let request = Request::new(cx, bytes, access);
+                let request = Request::new(cx, bytes, access).answered(reply);
                 cx.run(Work::Serve(ticket, Task::Answer(Box::new(request))));
             }
             Some((ticket, Errand::Continue(rest))) => {
                 cx.run(Work::Serve(ticket, Task::Continue(rest)))
             }
+            Some((_, Errand::Refer(referral))) => cx.command(Command::Refer(referral)),
             Some((ticket, Errand::Load(names))) => cx.command(Command::Load(LoadId(ticket), names)),
             None => {}
         }

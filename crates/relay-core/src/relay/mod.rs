@@ -115,6 +115,7 @@ impl Relay {
                 self.cx.budget.queue(records.iter().map(Vec::len).sum());
                 self.cx.desk.loaded(load.0, &records);
             }
+            Event::Answered(reply) => self.cx.budget.queue(self.cx.desk.answered(reply)),
             Event::OwnTraffic(read, written) => {
                 self.cx.sockets.throttle.count_own(Direction::Read, read);
                 self.cx

@@ -49,6 +49,7 @@ pub(crate) struct Bench {
     pub(crate) seen_at: Option<IpAddr>,
     /// Jobs that have been put off, while this is set.
     pub(crate) held_jobs: Option<Vec<Job>>,
+    pub(crate) referrals: Vec<crate::Referral>,
     next_link: Option<Box<Link>>,
     last_conn: u64,
 }
@@ -92,6 +93,7 @@ impl Bench {
             report: Report::default(),
             seen_at: None,
             held_jobs: None,
+            referrals: Vec::new(),
             next_link: None,
             last_conn: 1,
         }
@@ -120,6 +122,7 @@ impl Bench {
                 Some(Command::Run(job)) if self.held_jobs.is_some() => {
                     self.held_jobs.as_mut().unwrap().push(job)
                 }
+                Some(Command::Refer(referral)) => self.referrals.push(referral),
                 Some(Command::Run(job)) => {
                     let result = match (*job.0, self.next_link.take()) {
                         (Work::Link(key, _), Some(link)) => {

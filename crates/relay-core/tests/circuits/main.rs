@@ -247,7 +247,12 @@ fn the_directory_is_served_on_a_create_fast_circuit() {
             (&"x".repeat(50_001), "HTTP/1.0 400 "),
         ] {
             let response = client
-                .exchange(address(0).into(), identity, request.as_bytes())
+                .exchange(
+                    address(0).into(),
+                    identity,
+                    request.as_bytes(),
+                    Default::default(),
+                )
                 .await
                 .unwrap();
             assert!(

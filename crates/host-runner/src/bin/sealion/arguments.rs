@@ -33,6 +33,7 @@ pub(crate) enum Task {
     },
     Keygen,
     KeygenFamily(String),
+    RequestCertificate,
 }
 
 impl Command {
@@ -70,14 +71,10 @@ impl Command {
                 }
                 "--keygen" => tasks.push(Task::Keygen),
                 "--keygen-family" => tasks.push(Task::KeygenFamily(text(value()?)?)),
+                "--request-certificate" => tasks.push(Task::RequestCertificate),
                 "--newpass" => relay.changes_passphrase = true,
                 "--no-passphrase" => passphrase = Some(Passphrase::None),
-                "--passphrase-fd" => {
-                    let number: u16 = text(value()?)?
-                        .parse()
-                        .map_err(|_| "--passphrase-fd needs a number")?;
-                    passphrase = Some(Passphrase::File(format!("/dev/fd/{number}").into()));
-                }
+                "--passphrase-fd" => passphrase = Some(passphrase_from(&text(value()?)?)?),
                 "-f" | "--torrc-file" => {
                     if relay.torrc.replace(value()?.into()).is_some() {
                         return Err("only one torrc can be given".to_owned());
@@ -106,6 +103,13 @@ impl Command {
         relay.unlock.passphrase = passphrase.unwrap_or(Passphrase::Ask);
         Ok(Self::Relay(relay))
     }
+}
+
+pub(crate) fn passphrase_from(descriptor: &str) -> Result<Passphrase, &'static str> {
+    let number: u16 = descriptor
+        .parse()
+        .map_err(|_| "--passphrase-fd needs a number")?;
+    Ok(Passphrase::File(format!("/dev/fd/{number}").into()))
 }
 
 fn text(argument: OsString) -> Result<String, String> {

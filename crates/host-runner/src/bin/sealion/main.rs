@@ -9,6 +9,7 @@ use std::env;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::SystemTime;
 
 use host_runner::keys::{self, Passphrase};
 use host_runner::{Config, Error, Fingerprints};
@@ -69,19 +70,29 @@ fn do_task(relay: &Relay) -> Result<(), Error> {
             } else {
                 (passphrase, None)
             };
-            let expires =
-                jiff::Timestamp::try_from(keys::make_signing_key(torrc, &relay.options, old, new)?);
+            let expires = keys::make_signing_key(torrc, &relay.options, old, new)?;
             print(format_args!(
-                "Made a signing key, which is certified until {:.0}.",
-                expires.unwrap_or(jiff::Timestamp::MAX)
+                "Made a signing key, which is certified until {}.",
+                date(expires)
             ));
         }
+        Task::RequestCertificate => print(format_args!(
+            "Take {} to where the identity key is, and run `sealion certify` on it.",
+            keys::request_certificate(&config()?, &relay.unlock)?.display()
+        )),
         Task::KeygenFamily(name) => print(format_args!(
             "# Generated {name}.secret_family_key\nFamilyId {}",
             keys::make_family_key(name)?
         )),
     }
     Ok(())
+}
+
+fn date(time: SystemTime) -> String {
+    format!(
+        "{:.0}",
+        jiff::Timestamp::try_from(time).unwrap_or(jiff::Timestamp::MAX)
+    )
 }
 
 /// Unlike `println!`, this does not panic when piped into `head`.

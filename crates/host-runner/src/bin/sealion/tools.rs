@@ -1,13 +1,17 @@
 //! The subcommands, which do what C tor has no word for.
 
 use std::ffi::OsStr;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::SystemTime;
 
+use host_runner::audit::Round;
+use host_runner::keys::Passphrase;
 use host_runner::verify::{self, Demands};
 use host_runner::{Error, keys};
 
-use crate::print;
+use crate::arguments::passphrase_from;
+use crate::{date, print};
 
 const VERIFIER: &[&str] = &[
     "--collateral",
@@ -17,8 +21,23 @@ const VERIFIER: &[&str] = &[
     "--json",
 ];
 
-/// Each one's name, operands and flags.
-const TOOLS: [(&str, &[&str], &[&str]); 6] = [
+/// Each one's name, operands and flags. An operand that ends in dots may repeat.
+const TOOLS: [(&str, &[&str], &[&str]); 9] = [
+    (
+        "certify",
+        &["IDENTITY_KEY", "REQUEST", "CERTIFICATE"],
+        &["--months", "--passphrase-fd", "--no-passphrase"],
+    ),
+    (
+        "consensus",
+        &["VOTE..."],
+        &["--flavor", "--authorities", "--check"],
+    ),
+    (
+        "keygen-authority",
+        &["IDENTITY_KEY"],
+        &["--passphrase-fd", "--no-passphrase"],
+    ),
     ("keygen-recovery", &["FILE"], &[]),
     ("measure", &[], &["--EnclaveSize"]),
     (
@@ -39,6 +58,11 @@ pub(crate) struct Tool {
     is_new_key: bool,
     demands: Demands,
     is_json: bool,
+    passphrase: Option<Passphrase>,
+    months: Option<u8>,
+    is_microdesc: bool,
+    authorities: Option<usize>,
+    published: Option<PathBuf>,
 }
 
 impl Tool {
@@ -92,6 +116,31 @@ impl Tool {
                     hex::FromHex::from_hex(value()?)
                         .map_err(|_| "--measurement needs 64 hex digits")?,
                 ),
+                "--passphrase-fd" => tool.passphrase = Some(passphrase_from(&value()?)?),
+                "--no-passphrase" => tool.passphrase = Some(Passphrase::None),
+                "--months" => {
+                    let months = value()?
+                        .parse()
+                        .ok()
+                        .filter(|months| (1..=24).contains(months));
+                    tool.months = Some(months.ok_or("--months needs a number from 1 to 24")?);
+                }
+                "--flavor" => {
+                    tool.is_microdesc = match &*value()? {
+                        "ns" => false,
+                        "microdesc" => true,
+                        _ => return Err("--flavor needs ns or microdesc".into()),
+                    }
+                }
+                "--authorities" => {
+                    tool.authorities = Some(
+                        value()?
+                            .parse::<u8>()
+                            .map_err(|_| "--authorities needs a number up to 255")?
+                            .into(),
+                    )
+                }
+                "--check" => tool.published = Some(value()?.into()),
                 "--new-key" => tool.is_new_key = true,
                 "--test-network" => tool.demands.is_test_network = true,
                 _ => tool.is_json = true,
@@ -102,14 +151,46 @@ impl Tool {
         }
         match operands.get(tool.operands.len()) {
             Some(missing) => Err(format!("{name} needs {missing}")),
-            None if tool.operands.len() > operands.len() => Err(usage()),
+            None if tool.operands.len() > operands.len() && !operands.concat().ends_with("...") => {
+                Err(usage())
+            }
             None => Ok(tool),
         }
     }
 
     pub(crate) fn run(&self) -> Result<ExitCode, Error> {
         let size = self.size.as_deref();
+        let passphrase = self.passphrase.as_ref().unwrap_or(&Passphrase::Ask);
         match (self.name, &self.operands[..]) {
+            ("certify", [identity, request, output]) => {
+                let expires = keys::certify(
+                    identity.as_ref(),
+                    request.as_ref(),
+                    output.as_ref(),
+                    self.months.unwrap_or(12),
+                    passphrase,
+                )?;
+                print(format_args!(
+                    "The voting key is certified until {}. Copy {output} to keys/authority_certificate.",
+                    date(expires)
+                ));
+            }
+            ("consensus", files) => {
+                let round = Round::from_files(
+                    &Vec::from_iter(files.iter().map(PathBuf::from)),
+                    self.authorities,
+                )?;
+                print(match &self.published {
+                    Some(file) => round
+                        .check(file)
+                        .map(|()| "The votes give exactly this consensus.")?,
+                    None => round.consensus(self.is_microdesc).trim_end(),
+                });
+            }
+            ("keygen-authority", [file]) => print(format_args!(
+                "v3ident={}",
+                keys::make_authority_identity(file.as_ref(), passphrase)?
+            )),
             ("keygen-recovery", [file]) => print(format_args!(
                 "RecoveryPublicKey {}",
                 keys::make_recovery_key(file.as_ref())?

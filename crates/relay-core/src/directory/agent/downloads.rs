@@ -150,7 +150,7 @@ impl DirectoryAgent {
         let fetch = &mut self.fetches[flavor as usize];
         fetch.consensus.start_in(now, due.saturating_sub(present));
         fetch.references.start_in(now, Duration::ZERO);
-        fetch.shuns_diffs = false;
+        (fetch.shuns_diffs, fetch.asks_itself) = (false, self.config.authority.is_some());
         let is_first = !std::mem::replace(&mut fetch.has_succeeded, true);
         self.has_news = true;
         self.notify(Notice::Consensus {
@@ -183,17 +183,21 @@ impl DirectoryAgent {
         let asks_cache = self.config.is_bridge
             && self.fetches[flavor as usize].consensus.failures < BRIDGE_PATIENCE;
         let roster = self.library.directory.roster().filter(|_| asks_cache);
-        match roster.and_then(|roster| roster.pick(self.publisher.keys.credentials().id.rsa, false))
-        {
-            Some((identity, orport)) => Server {
+        let own = self.publisher.keys.credentials().id.rsa;
+        if let Some((identity, orport)) = roster.and_then(|roster| roster.pick(own, false)) {
+            return Server {
                 orport,
                 identity: identity.to_bytes(),
                 name: orport.to_string(),
-            },
-            None => Server::of(
-                &self.config.authorities
-                    [rand::rng().random_range(0..self.config.authorities.len())],
-            ),
+            };
         }
+        let (all, asks_itself) = (
+            &self.config.authorities,
+            self.fetches[flavor as usize].asks_itself,
+        );
+        let fitting = all
+            .iter()
+            .filter(|one| (one.relay_identity() == own.to_bytes()) == asks_itself);
+        Server::of(fitting.choose(&mut rand::rng()).unwrap_or(&all[0]))
     }
 }

@@ -96,6 +96,8 @@ struct Fetch {
     has_succeeded: bool,
     /// The last diff did not apply, so the whole consensus is asked for.
     shuns_diffs: bool,
+    /// This relay is an authority, which is asked until it has nothing more to give.
+    asks_itself: bool,
 }
 
 enum Errand {
@@ -196,6 +198,14 @@ impl DirectoryAgent {
         self.publisher
             .profile(&self.config, &self.library.directory)
             .1
+    }
+
+    /// The authority in this program has made a consensus, and is to be asked for it at once.
+    pub fn fetch_own_consensus(&mut self, now: Now) {
+        for fetch in &mut self.fetches {
+            fetch.consensus.start_in(now, Duration::ZERO);
+            fetch.asks_itself = true;
+        }
     }
 
     /// Takes the record of [`DirectoryAction::Load`], or `None` if it is lost.
@@ -305,6 +315,11 @@ impl DirectoryAgent {
             } else {
                 &mut fetch.references
             };
+            if server.identity == self.publisher.keys.credentials().id.rsa.to_bytes()
+                && std::mem::take(&mut fetch.asks_itself)
+            {
+                return retry.start_in(now, Duration::ZERO);
+            }
             retry.fail(now, &self.config);
             let (authority, failures) = (server.name, retry.failures);
             self.notify(Notice::FetchFailed {

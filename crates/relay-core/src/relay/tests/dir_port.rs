@@ -5,7 +5,7 @@ use crate::Config;
 use crate::testing::{address, sample, sample_agent};
 
 impl Bench {
-    fn request(&mut self, conn: u64, text: &str) {
+    pub(super) fn request(&mut self, conn: u64, text: &str) {
         self.event(Event::AcceptedDirectory(ConnId(conn), address(9).into()));
         for piece in text.as_bytes().chunks(7) {
             self.offer(ConnId(conn), &mut piece.to_vec());

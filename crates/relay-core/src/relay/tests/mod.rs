@@ -8,6 +8,7 @@ mod limits;
 mod lookups;
 mod onion;
 mod presence;
+mod referrals;
 mod streams;
 
 use tor_cell::chancell::ChanCmd;
