@@ -13,19 +13,22 @@ from pathlib import Path
 
 import arti
 import attestation
+import enclaves
 import exit_rules
 import floods
 import identity
 import lifecycle
+import mixed
 import orport
 import presence
 import protocols
+import puppets
 from tornet import Failure, Network, NodeSpec, Role, enter_private_network, interop
 from tornet.interop import FOREIGN
 
 MODES = ("emulated", "none")
 LOG_LINES = 25
-NETWORKS_AT_ONCE = 2
+NETWORKS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
@@ -33,11 +36,22 @@ class Suite:
     """Checks that share a network."""
 
     name: str
-    relays: Callable[[Sequence[str]], list[NodeSpec]]
+    network: Callable[..., Network]
+    """Takes the command, and `keep`."""
     checks: dict[str, interop.Check]
     modes: Sequence[str] = MODES[:1]
     """Those that it runs in, unless --mode names one."""
     needs_enclave: bool = False
+    runs_alone: bool = False
+    """It takes all of the machine's CPU and socket memory."""
+
+
+def among_c_tor(relays: Callable[[Sequence[str]], list[NodeSpec]]) -> Callable[..., Network]:
+    def network(command: Sequence[str], keep: Path | None) -> Network:
+        specs = relays(command)
+        return Network(specs, hsdirs=[spec.name for spec in specs if spec.foreign], keep=keep)
+
+    return network
 
 
 def five_copies(command: Sequence[str]) -> list[NodeSpec]:
@@ -57,7 +71,7 @@ def full_exit(command: Sequence[str]) -> list[NodeSpec]:
 SUITES = (
     Suite(
         "interop",
-        five_copies,
+        among_c_tor(five_copies),
         {
             **interop.RELAY_CHECKS,
             "three-hops": interop.carries(("foreign1", "foreign2", FOREIGN)),
@@ -69,24 +83,27 @@ SUITES = (
     ),
     Suite(
         "operation",
-        full_exit,
+        among_c_tor(full_exit),
         {
             **exit_rules.CHECKS,
             "ipv6-links": protocols.check_ipv6_links,
             **presence.CHECKS,
             "family": protocols.check_family,
-            **floods.CHECKS,
         },
     ),
+    Suite("floods", among_c_tor(full_exit), floods.CHECKS, runs_alone=True),
     Suite(
         "attestation",
-        lambda command: interop.relays_for(command, []),
+        among_c_tor(lambda command: interop.relays_for(command, [])),
         {**attestation.CHECKS, **identity.CHECKS},
         needs_enclave=True,
     ),
+    Suite("mixed", mixed.MixedNetwork, mixed.CHECKS, needs_enclave=True),
+    Suite("enclaves", enclaves.EnclaveNetwork, enclaves.CHECKS, needs_enclave=True),
+    Suite("puppets", puppets.PuppetNetwork, puppets.CHECKS),
     Suite(
         "arti",
-        lambda command: [spec for spec in five_copies(command) if spec.foreign],
+        among_c_tor(lambda command: [spec for spec in five_copies(command) if spec.foreign]),
         {"arti": arti.check_arti},
     ),
 )
@@ -95,11 +112,9 @@ NAMES = [name for suite in SUITES for name in suite.checks]
 
 def run_suite(suite: Suite, command: Sequence[str], names: Sequence[str], keep: Path | None) -> int:
     """Prints a line for each check, and returns how many passed."""
-    relays = suite.relays(command)
-    hsdirs = [spec.name for spec in relays if spec.foreign]
     with contextlib.ExitStack() as stack:
         try:
-            network = stack.enter_context(Network(relays, hsdirs=hsdirs, keep=keep))
+            network = stack.enter_context(suite.network(command, keep=keep))
         except Failure as error:
             print(f"FAIL no network: {error}", flush=True)
             return 0
@@ -109,14 +124,14 @@ def run_suite(suite: Suite, command: Sequence[str], names: Sequence[str], keep: 
         return passed
 
 
-def run_apart(mode: str, names: Sequence[str], keep: Path | None) -> int:
-    """Runs one suite in a process of its own, and so in a namespace of its own."""
+def run_apart(mode: str, names: Sequence[str], keep: Path | None) -> list[str]:
+    """Runs one suite in a process and a namespace of its own, and gives its verdicts."""
     command = [sys.executable, __file__, "--mode", mode, "--only", ",".join(names)]
     command += ["--keep", str(keep)] if keep else []
     output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False).stdout
     lines = [line for line in output.splitlines() if not re.fullmatch(r"\d+ passed, .*", line)]
     print("\n".join(lines), flush=True)
-    return sum(line.startswith("PASS ") for line in lines)
+    return [line for line in lines if line.startswith(("PASS ", "FAIL "))]
 
 
 def show_logs(network: Network) -> None:
@@ -158,8 +173,14 @@ def main() -> int:
         command = [os.environ["SEALION"], "--EnclaveMode", mode]
         passed = run_suite(suite, command, names, args.keep and args.keep / suite.name / mode)
     else:
-        with ThreadPoolExecutor(NETWORKS_AT_ONCE) as pool:
-            passed = sum(pool.map(lambda run: run_apart(*run[1:], args.keep), runs))
+        verdicts = []
+        for alone, at_once in ((False, NETWORKS_AT_ONCE), (True, 1)):
+            chosen = [run for run in runs if run[0].runs_alone == alone]
+            with ThreadPoolExecutor(at_once) as pool:
+                for lines in pool.map(lambda run: run_apart(*run[1:], args.keep), chosen):
+                    verdicts += lines
+        passed = sum(line.startswith("PASS ") for line in verdicts)
+        print(*(line for line in verdicts if line.startswith("FAIL ")), sep="\n")
     total = sum(len(names) for _, _, names in runs)
     print(f"{passed} passed, {total - passed} failed")
     return 0 if passed == total else 1

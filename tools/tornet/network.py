@@ -44,10 +44,15 @@ class Node:
     process: ProcessTree
 
 
+def three_authorities(third: Sequence[str] | None = None) -> list[NodeSpec]:
+    """C tor's, unless there is a command for the third."""
+    return [NodeSpec(f"auth{n}", Role.AUTHORITY, third if n == 2 else None) for n in range(3)]
+
+
 class Network:
     """Three authorities, the given relays and one driven C tor client; use it in `with`.
 
-    `authority` makes the third authority foreign. `hsdirs` limits the HSDir flag to
+    `authorities` replaces the three, which are C tor. `hsdirs` limits the HSDir flag to
     the named relays. `params` are consensus parameters, as `name=value`. Files go to
     `keep`, which must not exist yet, or else to a directory that is removed at the
     end. `timeout` bounds each wait.
@@ -57,22 +62,20 @@ class Network:
     traffic: TrafficServer
     names: dns.NameServer
     bootstrap_seconds: float
+    voting_offset: int
+    """Rounds end this many seconds after each whole voting interval."""
 
     def __init__(
         self,
         relays: Sequence[NodeSpec],
         *,
-        authority: Sequence[str] | None = None,
+        authorities: Sequence[NodeSpec] = (),
         hsdirs: Sequence[str] = (),
         params: Sequence[str] = (),
         keep: Path | None = None,
         timeout: float = DEFAULT_TIMEOUT,
     ) -> None:
-        self.authorities = [
-            NodeSpec("auth0", Role.AUTHORITY),
-            NodeSpec("auth1", Role.AUTHORITY),
-            NodeSpec("auth2", Role.AUTHORITY, authority),
-        ]
+        self.authorities = list(authorities or three_authorities())
         self.relays = list(relays)
         self.timeout = timeout
         self.nodes: dict[str, Node] = {}
@@ -102,11 +105,17 @@ class Network:
     def start(self, spec: NodeSpec, shared: Sequence[str] = ()) -> Node:
         """Start one more node."""
         require(spec.name not in self.nodes, f"there is already a node called {spec.name}")
-        config = self._write_torrc(spec, [*self._authority_lines, *shared])
+        config = self.configure(spec, shared)
         command = self._tor() if spec.command is None else spec.command
         process = self._spawn([*command, "-f", str(config)], config.with_name("log"))
         self.nodes[spec.name] = Node(spec, self._ports_of(spec.name), process)
         return self.nodes[spec.name]
+
+    def configure(self, spec: NodeSpec, shared: Sequence[str] = ()) -> Path:
+        """Write a node's torrc."""
+        if spec.role is Role.AUTHORITY:
+            shared = [*torrc.voting_lines(self.voting_offset, self._hsdirs, self._params), *shared]
+        return self._write_torrc(spec, [*self._authority_lines, *shared])
 
     def stop(self, name: str) -> None:
         """Kill one node and forget it."""
@@ -188,12 +197,22 @@ class Network:
         self.traffic = self.serve(TrafficServer(TRAFFIC_PORT))
 
         self._make_authority_keys()
-        offset = (int(time.time()) + _FIRST_CONSENSUS_AFTER) % torrc.VOTING_INTERVAL
+        self.voting_offset = 0
+        self.prepare()
+        self.voting_offset = (int(time.time()) + _FIRST_CONSENSUS_AFTER) % torrc.VOTING_INTERVAL
+        self.populate()
+        self.bootstrap_seconds = time.monotonic() - began
+
+    def prepare(self) -> None:
+        """For subclasses: the authorities have their keys, and have yet to start."""
+
+    def populate(self) -> None:
+        """Start the nodes, and wait until the client knows them all."""
         for spec in self.authorities:
-            self.start(spec, torrc.voting_lines(offset, self._hsdirs, self._params))
+            self.start(spec)
         # A relay whose first upload is refused may not try again for minutes.
         for spec in self.authorities:
-            self._await_dirport(spec.name)
+            self.await_dirport(spec.name)
         for spec in self.relays:
             self.start(spec)
         self.fingerprints = self.wait("a consensus with every relay", self._listed_fingerprints)
@@ -201,7 +220,6 @@ class Network:
         socks_port = self.start(NodeSpec("client", Role.CLIENT, options=CLIENT_OPTIONS)).ports.socks
         self.await_directory("client")
         self.client = Client(self.control("client"), socks_port, self.fingerprints)
-        self.bootstrap_seconds = time.monotonic() - began
 
     def serve(self, server: Server) -> Server:
         """Run a server in the background for as long as the network is up."""
@@ -210,7 +228,8 @@ class Network:
         self._cleanup.callback(server.shutdown)
         return server
 
-    def _await_dirport(self, name: str) -> None:
+    def await_dirport(self, name: str) -> None:
+        """Wait until an authority serves its certificate."""
         port = self.nodes[name].ports.dirport
         self.wait(f"{name}'s DirPort", lambda: directory.fetch(port, "/tor/keys/authority"))
 
