@@ -53,7 +53,7 @@ class Election:
             for identity in identities
         )
         relays = "".join(entry for entry in entries if own.random() > self.doubt)
-        return self._header(own, flags, is_wild), self._randomness(own, is_wild), relays
+        return self._header(own, flags, is_wild), self._randomness(own, voter, is_wild), relays
 
     def _header(self, own: random.Random, flags: list[str], is_wild: bool) -> str:
         lines = [
@@ -73,13 +73,14 @@ class Election:
         lines.append(f"params {' '.join(sorted(word for word in words if own.random() < 0.4))}")
         return "".join(f"{line}\n" for line in lines)
 
-    def _randomness(self, own: random.Random, is_wild: bool) -> str:
+    def _randomness(self, own: random.Random, voter: int, is_wild: bool) -> str:
+        """All agree, or too few. In between, C tor goes by how long it has been running."""
         if not is_wild:
             return ""
         lines = [f"legacy-dir-key {own.randbytes(20).hex().upper()}"] if own.random() < 0.2 else []
         lines += ["shared-rand-participate"] if own.random() < 0.9 else []
         for which in ("previous", "current"):
-            value = base64.b64encode(bytes([own.random() < 0.15]) * 32).decode()
+            value = base64.b64encode(bytes([voter % 2 * (self.method % 2)]) * 32).decode()
             lines.append(f"shared-rand-{which}-value 7 {value}")
         return "".join(f"{line}\n" for line in lines)
 

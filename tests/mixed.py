@@ -96,7 +96,7 @@ def check_agreement(network: MixedNetwork) -> str:
     served = get(network, OURS, f"micro/d/{digest}")
     require(served == get(network, "auth0", f"micro/d/{digest}"), f"it serves {served}")
     require(all(item(served, word) for word in ("family", "family-ids", "p6")), served)
-    interop.carries(("relay0", "exit0", FOREIGN))(network)
+    interop.warm_up(network, ("relay0", "exit0", FOREIGN))
     return f"both flavours the same and signed by all; {compared} relays read as C tor reads them"
 
 

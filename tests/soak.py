@@ -12,7 +12,7 @@ import mixed
 import puppets
 import rounds
 from mixed import NAMES, MixedNetwork
-from operating import await_log, reload
+from operating import await_log, fingerprint, reload
 from rounds import entries, get, item
 from tornet import Failure, NodeSpec, Role, directory, enter_private_network
 from tornet.interop import FOREIGN
@@ -24,6 +24,12 @@ ROUNDS = 30
 LONGEST_WAIT = 40
 QUIET = "quiet"
 VALUE = "shared-rand-current-value"
+
+
+def reject(network: MixedNetwork, authority: str, relay: str) -> None:
+    with (network.root / authority / "data" / "approved-routers").open("a") as file:
+        file.write(f"!reject {fingerprint(network, relay)}\n")
+    os.kill(network.nodes[authority].process.pid, signal.SIGHUP)
 
 
 def disturb(network: MixedNetwork, number: int, stack: contextlib.ExitStack) -> str:
@@ -42,8 +48,10 @@ def disturb(network: MixedNetwork, number: int, stack: contextlib.ExitStack) -> 
         network.restart(NAMES[2])
         return "Sealion restarts"
     if number == 16:
-        # It says that it is hibernating, so that it loses Running at once.
-        os.kill(network.nodes.pop("late5").process.pid, signal.SIGINT)
+        # Left alone, a relay that has stopped stays Running for 45 minutes.
+        for name in NAMES:
+            reject(network, name, "late5")
+        network.stop("late5")
         network.stop("late2")
         return "two relays leave"
     if number == 20:
@@ -53,10 +61,7 @@ def disturb(network: MixedNetwork, number: int, stack: contextlib.ExitStack) -> 
         stack.close()
         return "it ends"
     if number == 25 and not network.agree:
-        (network.root / NAMES[2] / "data" / "approved-routers").write_text(
-            f"!reject {network.fingerprints['odd']}\n"
-        )
-        reload(network, NAMES[2], [])
+        reject(network, NAMES[2], "odd")
         return "one authority rejects a relay"
     return ""
 
