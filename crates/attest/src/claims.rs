@@ -45,6 +45,8 @@ pub struct Trust {
     pub only_attested_relays: bool,
     /// `AuthoritySGXOnly`.
     pub only_attested_authorities: bool,
+    /// `ClientSGXOnly`, or in a client `RemoteAttestServer`.
+    pub only_attested_clients: bool,
     /// The images that it trusts besides its own, in order (`TrustedMeasurement`).
     pub measurements: Vec<[u8; 32]>,
 }
@@ -57,7 +59,8 @@ impl Trust {
     pub fn to_bytes(&self) -> Vec<u8> {
         let flags = u8::from(self.checks_quotes)
             | u8::from(self.only_attested_relays) << 1
-            | u8::from(self.only_attested_authorities) << 2;
+            | u8::from(self.only_attested_authorities) << 2
+            | u8::from(self.only_attested_clients) << 3;
         let count = self.measurements.len().try_into().unwrap_or(u8::MAX);
         [&[flags, count], self.measurements.as_flattened()].concat()
     }
@@ -72,6 +75,8 @@ pub enum Role {
     Relay = 1,
     /// A directory authority, which is also a relay.
     Authority = 2,
+    /// A client or an onion service. It has no identity, and its signing key lasts for one run.
+    Client = 3,
 }
 
 /// A public key, and where its secret was made.
@@ -159,7 +164,7 @@ impl Input<'_> {
     fn claims(&mut self) -> Option<Claims> {
         let [_version, role] = self.take()?;
         Some(Claims {
-            role: [Role::Relay, Role::Authority]
+            role: [Role::Relay, Role::Authority, Role::Client]
                 .into_iter()
                 .find(|known| *known as u8 == role)?,
             is_test_mode: self.flag()?,
@@ -192,6 +197,7 @@ impl Input<'_> {
             checks_quotes: flags & 1 != 0,
             only_attested_relays: flags & 2 != 0,
             only_attested_authorities: flags & 4 != 0,
+            only_attested_clients: flags & 8 != 0,
             measurements: (0..count).map(|_| self.take()).collect::<Option<_>>()?,
         })
     }

@@ -57,7 +57,9 @@ mod test_platform;
 pub use cache::CacheCipher;
 pub use claims::{Claims, ConsensusMark, Role, Trust, WorkingKey};
 pub use error::SealError;
-pub use quote::{Appraisal, Collateral, CollateralPart, Policy, Quote, Refusal, TcbStatus};
+pub use quote::{
+    Appraisal, Collateral, CollateralPart, Collaterals, Policy, Quote, Refusal, TcbStatus,
+};
 pub use recovery::{RecoveryKey, RecoveryPublicKey};
 pub use reporter::Reporter;
 pub use seal::{Sealer, Tier};

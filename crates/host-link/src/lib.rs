@@ -23,16 +23,18 @@
 #![forbid(unsafe_code)]
 
 mod authority_log;
+mod client_log;
 mod codec;
 mod log;
 mod message;
 
 pub use authority_log::AuthorityEvent;
+pub use client_log::ClientEvent;
 pub use codec::{Batch, Decoder, Error, Frame, HEADER_LEN, MAX_BODY, data_header};
 pub use log::{Fatal, LogEvent, Severity};
 pub use message::{
-    Answer, CacheKey, CacheRecord, CloseReason, ConnId, KeyFile, LinkId, LookupError, Question,
-    Quoted, ToEnclave, ToHost,
+    Answer, CacheKey, CacheRecord, CloseReason, ConnId, Door, KeyFile, LinkId, LookupError,
+    Question, Quoted, ToEnclave, ToHost,
 };
 
 /// How many bytes the enclave may send on a new connection before the host grants more.

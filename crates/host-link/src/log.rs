@@ -8,7 +8,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::AuthorityEvent;
+use crate::{AuthorityEvent, ClientEvent};
 
 /// How much an event matters, under C tor's names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -166,6 +166,8 @@ pub enum LogEvent {
     Reloaded,
     /// Something that only a directory authority does.
     Authority(AuthorityEvent),
+    /// Something that only a client or an onion service does.
+    Client(ClientEvent),
 }
 
 impl LogEvent {
@@ -197,6 +199,7 @@ impl LogEvent {
                 is_first: false, ..
             } => Severity::Info,
             Self::Authority(event) => event.severity(),
+            Self::Client(event) => event.severity(),
             _ => Severity::Notice,
         }
     }
@@ -345,6 +348,7 @@ impl fmt::Display for LogEvent {
                  master key is, copy the two ed25519_signing files here, and reload."
             ),
             Self::Authority(event) => event.fmt(f),
+            Self::Client(event) => event.fmt(f),
             Self::Reloaded => f.write_str("The new configuration is in force."),
         }
     }
@@ -363,6 +367,14 @@ pub enum Fatal {
          `sealion --recover RECOVERY_KEY_FILE` with this torrc."
     )]
     Identity(String),
+    /// The key of the onion service at this place in the settings cannot be used.
+    #[error(
+        "Cannot open the key of onion service {number}: {1}. Nothing was changed. Start with the \
+         EnclaveMode, signer key and CPU that made it, or run `sealion --recover \
+         RECOVERY_KEY_FILE` with this torrc.",
+        number = u16::from(*.0) + 1
+    )]
+    Service(u8, String),
     /// Keys cannot be made, certified or sealed.
     #[error("The enclave cannot make or seal its keys: {0}.")]
     Keys(String),

@@ -103,14 +103,14 @@ pub enum ToEnclave {
     /// The torrc options that concern the enclave, as names and values. Sent on
     /// [`LinkId::Control`], straight after the first [`ToEnclave::Time`] and at each reload.
     Settings(Vec<(String, String)>),
-    /// Someone has connected to the ORPort or the DirPort.
+    /// Someone has connected to a port that the host listens on.
     Accepted {
         /// The new connection's id.
         conn: ConnId,
         /// Where it comes from.
         peer: SocketAddr,
-        /// Whether it came to the DirPort.
-        is_directory: bool,
+        /// Where it came to.
+        door: Door,
     },
     /// A connection that the enclave asked for is open.
     Connected(ConnId),
@@ -142,6 +142,17 @@ pub enum ToEnclave {
     Cached(Option<CacheRecord>),
     /// The outcome of [`ToHost::Quote`].
     Quoted(Quoted),
+}
+
+/// What a listening socket is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Door {
+    /// An ORPort.
+    Or,
+    /// A DirPort.
+    Directory,
+    /// A SocksPort, by its place in the settings. These arrive on [`LinkId::Control`].
+    Socks(u8),
 }
 
 /// Why a connection ended.
@@ -218,6 +229,16 @@ pub enum KeyFile {
     Bandwidths,
     /// No file: what the host offers an enclave that has no identity, in clear.
     Seed,
+    /// The key to a client's cache, sealed to the measurement.
+    Client,
+    /// A client's guards and circuit times, sealed to the signer.
+    Guards,
+    /// An onion service's key, by its place in the settings, sealed to the signer.
+    Service(u8),
+    /// That key, encrypted for the holder of its recovery key.
+    ServiceRecovery(u8),
+    /// No file: what the host offers in place of that key, in clear.
+    ServiceSeed(u8),
 }
 
 /// The name of a cache record. It says nothing about the contents.

@@ -113,6 +113,18 @@ fn emulated_cpu(options: &SgxOptions) -> EmulatedCpu {
     options.cpu_svn.into_iter().fold(cpu, EmulatedCpu::with_svn)
 }
 
+/// The best `EnclaveMode` that this machine has.
+pub(crate) fn best_mode() -> &'static str {
+    let platforms = [
+        ("hardware", Platform::Hardware),
+        ("emulated", Platform::Emulated(EmulatedCpu::default())),
+    ];
+    let found = platforms
+        .iter()
+        .find(|(_, platform)| platform.probe().is_ok());
+    found.map_or("none", |(mode, _)| mode)
+}
+
 pub(crate) fn sign(
     size: EnclaveSize,
     key: &Path,

@@ -1,5 +1,7 @@
 //! What all links share.
 
+use std::fs::File;
+use std::io::Write;
 use std::mem;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
@@ -36,6 +38,10 @@ pub(crate) struct Host {
     pub(crate) quoter: OnceLock<Quoter>,
     /// `V3BandwidthsFile`, which is read again for each vote.
     pub(crate) bandwidths: OnceLock<PathBuf>,
+    /// `TestingLoopbackOnly`.
+    pub(crate) stays_on_loopback: OnceLock<bool>,
+    /// `TestingRecordLinks`.
+    pub(crate) recording: OnceLock<File>,
     /// Set if the relay is to stop as soon as it has its keys, and then given them.
     pub(crate) wanted_fingerprints: OnceLock<OnceLock<Fingerprints>>,
     /// Where the monotonic clock starts.
@@ -62,12 +68,27 @@ impl Host {
             mail: Mutex::default(),
             quoter: OnceLock::new(),
             bandwidths: OnceLock::new(),
+            stays_on_loopback: OnceLock::new(),
+            recording: OnceLock::new(),
             wanted_fingerprints: OnceLock::new(),
             epoch: Instant::now(),
             doorbells: Default::default(),
             failures,
         };
         Ok((Arc::new(host), receiver))
+    }
+
+    pub(crate) fn is_sealed_off(&self) -> bool {
+        self.stays_on_loopback.get() == Some(&true)
+    }
+
+    /// Takes bytes that cross a link, in either direction.
+    pub(crate) fn record(&self, bytes: &[u8]) {
+        if let Some(Err(error)) = self.recording.get().map(|mut file| file.write_all(bytes)) {
+            self.stop(Error::new(format!(
+                "Cannot write to TestingRecordLinks: {error}."
+            )));
+        }
     }
 
     pub(crate) fn doorbell(&self, link: LinkId) -> &Arc<Doorbell> {

@@ -33,6 +33,8 @@ mod measurement;
 mod quotes;
 mod run;
 mod storage;
+#[doc(hidden)]
+pub mod testnet;
 mod text;
 pub mod verify;
 
@@ -41,4 +43,4 @@ pub use config::Config;
 pub use config::torrc;
 pub use error::Error;
 pub use measurement::{Measurement, measure, sign};
-pub use run::{Fingerprints, fingerprints, run};
+pub use run::{Fingerprints, fingerprints, recover_services, run};

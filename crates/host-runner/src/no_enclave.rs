@@ -22,6 +22,10 @@ impl Enclave {
     }
 }
 
+pub(crate) fn best_mode() -> &'static str {
+    "none"
+}
+
 pub(crate) fn measure(_: EnclaveSize) -> Result<Measurement, Error> {
     Err(left_out())
 }

@@ -1,10 +1,14 @@
 //! A relay's life, from opening the log to flushing the cache.
 
+use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use host_link::{Severity, ToEnclave};
+use host_link::{Door, Severity, ToEnclave};
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
 use tokio::runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -19,7 +23,9 @@ use crate::link::{HostLink, Listening, listen};
 use crate::log::{Destination, Log, LogTarget};
 use crate::storage::{DataDirectory, read_file};
 
-/// Runs a relay until SIGTERM or SIGINT, or until it fails, which is also logged.
+pub(crate) const KEYS_ONLY: &str = "Only the keys were wanted.";
+
+/// Runs a relay or a client until SIGTERM or SIGINT, or until it fails, which is also logged.
 /// SIGHUP makes it read its configuration again.
 ///
 /// An enclave cannot be stopped from outside, so the process should end when this returns.
@@ -42,14 +48,14 @@ fn serve(config: Config, log: &Arc<Log>) -> Result<(), Error> {
     let (enclave, seed) = inspect(&config, &Unlock::default())?;
     raise_file_limit(log);
 
-    let runtime = runtime::Builder::new_current_thread().enable_io().build();
+    let runtime = runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(cannot_start)?;
     let signals = runtime.block_on(async { Signals::catch() });
     let signals = signals.map_err(cannot_start)?;
 
     let data = DataDirectory::open(&config.data_directory)?;
     let listeners = open_listeners(config.parsed.listeners(), log)?;
-    let (host, failures) = open_host(&config, log, data, seed)?;
+    let (host, failures) = open_host(&config, log, data, (seed, &Unlock::default()))?;
     start(&config, &host, enclave, listeners)?;
 
     let outcome = runtime.block_on(signals.wait(failures, &host, config));
@@ -74,23 +80,48 @@ pub struct Fingerprints {
 /// It logs to standard error. As with [`run`], the process should end afterwards.
 pub fn fingerprints(config: &Config, unlock: &Unlock) -> Result<Fingerprints, Error> {
     let root = &config.data_directory;
-    if unlock.recovery_key.is_none() && DataDirectory::is_in_use(root) {
+    if config.parsed.is_client() {
+        return Err(Error::new(
+            "A client has no fingerprint. An onion service's address is in its `hostname` file.",
+        ));
+    } else if unlock.recovery_key.is_none() && DataDirectory::is_in_use(root) {
         return written_fingerprints(root);
     }
+    let (host, stop) = open_keys(config, unlock)?;
+    host.wanted_fingerprints
+        .get()
+        .and_then(OnceLock::get)
+        .cloned()
+        .ok_or(stop)
+}
+
+/// With a recovery key, seals the keys of a client's onion services anew, as [`fingerprints`] does
+/// a relay's. It says whether there was that to do, and logs their addresses.
+pub fn recover_services(config: &Config, unlock: &Unlock) -> Result<bool, Error> {
+    if !config.parsed.is_client() || unlock.recovery_key.is_none() {
+        return Ok(false);
+    }
+    let (_, stop) = open_keys(config, unlock)?;
+    (stop.to_string() == KEYS_ONLY).then_some(true).ok_or(stop)
+}
+
+/// Runs the enclave until it has its keys, and gives why it stopped.
+fn open_keys(config: &Config, unlock: &Unlock) -> Result<(Arc<Host>, Error), Error> {
     let target = LogTarget {
         least: Severity::Notice,
         destination: Destination::Stderr,
     };
     let log = Arc::new(Log::open(&[target])?);
     let (enclave, seed) = inspect(config, unlock)?;
-    let (host, mut failures) = open_host(config, &log, DataDirectory::open(root)?, seed)?;
-    let wanted = host.wanted_fingerprints.get_or_init(OnceLock::new);
+    let data = DataDirectory::open(&config.data_directory)?;
+    let (host, mut failures) = open_host(config, &log, data, (seed, unlock))?;
+    host.wanted_fingerprints.get_or_init(OnceLock::new);
     start(config, &host, enclave, Vec::new())?;
-    let failure = failures.blocking_recv();
-    wanted
-        .get()
-        .cloned()
-        .ok_or_else(|| failure.unwrap_or_else(|| Error::broken_link("it is gone")))
+    let stop = failures.blocking_recv();
+    Ok((
+        host,
+        stop.unwrap_or_else(|| Error::broken_link("it is gone")),
+    ))
 }
 
 /// Those that a running relay wrote when it started.
@@ -115,18 +146,20 @@ fn inspect(config: &Config, unlock: &Unlock) -> Result<(Option<Enclave>, Option<
         EnclaveMode::None => None,
         EnclaveMode::Hardware | EnclaveMode::Emulated => Some(Enclave::choose(config)?),
     };
-    Ok((enclave, Seed::find(config, unlock)?))
+    let seed = (!config.parsed.is_client()).then(|| Seed::find(config, unlock));
+    Ok((enclave, seed.transpose()?.flatten()))
 }
 
 fn open_host(
     config: &Config,
     log: &Arc<Log>,
-    data: DataDirectory,
-    seed: Option<Seed>,
+    mut data: DataDirectory,
+    (seed, unlock): (Option<Seed>, &Unlock),
 ) -> Result<(Arc<Host>, UnboundedReceiver<Error>), Error> {
     if let Some(seed) = seed {
         seed.offer(config, &data, log)?;
     }
+    data.services = keys::open_services(config, unlock, log)?;
     keys::warn_of_recovery_key(config, log);
     Host::new(
         Arc::clone(log),
@@ -145,6 +178,13 @@ fn start(
     if let Some(path) = &config.host.bandwidths {
         host.bandwidths.get_or_init(|| path.clone());
     }
+    host.stays_on_loopback
+        .get_or_init(|| config.host.stays_on_loopback);
+    if let Some(path) = &config.host.recording {
+        let file = File::options().append(true).create(true).open(path);
+        let file = file.map_err(|error| Error::file("open", path, &error))?;
+        host.recording.get_or_init(|| file);
+    }
     let links = HostLink::all(host, listeners, config.settings.clone()).map_err(cannot_start)?;
     match enclave {
         Some(enclave) => enclave.start(host, links),
@@ -159,17 +199,21 @@ fn cannot_start(error: io::Error) -> Error {
 fn open_listeners(wanted: &[node::Listener], log: &Log) -> Result<Vec<Listening>, Error> {
     let mut listeners = Vec::new();
     for wanted in wanted {
-        let (address, kind) = (
-            wanted.address,
-            if wanted.is_directory {
-                "Directory"
-            } else {
-                "OR"
-            },
-        );
+        let address = wanted.address;
+        let kind = match wanted.door {
+            Door::Or => "OR",
+            Door::Directory => "Directory",
+            Door::Socks(_) => "Socks",
+        };
+        if matches!(wanted.door, Door::Socks(_)) && !address.ip().is_loopback() {
+            let text = format_args!(
+                "Anyone who can reach {address} can use this client, and does so unencrypted."
+            );
+            log.write(Severity::Warn, text);
+        }
         match listen(address) {
             Ok(socket) => {
-                listeners.push((socket, wanted.is_directory));
+                listeners.push((socket, wanted.door));
                 log.write(
                     Severity::Notice,
                     format_args!("Opened {kind} listener on {address}."),
@@ -218,6 +262,15 @@ fn raise_file_limit(log: &Log) {
     }
 }
 
+async fn ended(process: Option<Pid>) {
+    let Some(process) = process else {
+        return std::future::pending().await;
+    };
+    while test_kill_process(process) != Err(Errno::SRCH) {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}
+
 struct Signals {
     terminate: Signal,
     interrupt: Signal,
@@ -246,6 +299,7 @@ impl Signals {
                 _ = self.terminate.recv() => break "SIGTERM",
                 _ = self.interrupt.recv() => break "SIGINT",
                 _ = self.hangup.recv() => reload(host, &mut config),
+                () = ended(config.host.owner) => break "the end of the owning process",
             }
         };
         host.log.write(

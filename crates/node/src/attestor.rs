@@ -1,9 +1,10 @@
-//! Keeps a good quote in the descriptor, and takes it out when there is none to be had.
+//! Keeps a good quote at hand, and withdraws it when there is none to be had.
 
 use std::time::{Duration, SystemTime};
 
-use attest::{Appraisal, Claims, Collateral, Policy, Quote, Refusal, Reporter};
-use host_link::{Fatal, LogEvent, Quoted, ToHost};
+use attest::{Appraisal, Claims, Collateral, Policy, Quote, Refusal, Reporter, Role};
+use host_link::{ClientEvent, Fatal, LogEvent, Quoted, ToHost};
+use relay_core::unstable::ClientDirectory;
 use relay_core::{DirectoryAgent, Evidence, Now};
 
 use crate::port::{Port, out_of_turn};
@@ -13,6 +14,33 @@ const REFRESH: Duration = Duration::from_secs(12 * 3600);
 const FIRST_RETRY: Duration = Duration::from_secs(30);
 const LONGEST_RETRY: Duration = Duration::from_secs(3600);
 const RETRY_WHEN_TESTING: Duration = Duration::from_secs(2);
+
+/// What a quote is for. The methods are [`DirectoryAgent`]'s.
+pub(crate) trait Subject {
+    fn claims(&self) -> Option<Claims>;
+    fn set_evidence(&mut self, evidence: Option<Evidence>) -> bool;
+}
+
+impl Subject for DirectoryAgent {
+    fn claims(&self) -> Option<Claims> {
+        self.claims()
+    }
+
+    fn set_evidence(&mut self, evidence: Option<Evidence>) -> bool {
+        self.set_evidence(evidence)
+    }
+}
+
+impl Subject for ClientDirectory {
+    fn claims(&self) -> Option<Claims> {
+        Some(self.claims())
+    }
+
+    fn set_evidence(&mut self, evidence: Option<Evidence>) -> bool {
+        self.set_evidence(evidence.as_ref());
+        true
+    }
+}
 
 pub(crate) struct Attestor {
     reporter: Reporter,
@@ -43,7 +71,7 @@ impl Attestor {
     }
 
     /// Starts on a new quote if one is due, and says when to be called again.
-    pub(crate) fn poll(&mut self, port: &mut Port, agent: &mut DirectoryAgent) -> Option<Duration> {
+    pub(crate) fn poll(&mut self, port: &mut Port, agent: &mut impl Subject) -> Option<Duration> {
         let now = port.clock.now();
         if self.expires.is_some_and(|expires| expires <= now.wall()) {
             self.withdraw(port, agent, "the collateral has expired".into());
@@ -66,7 +94,7 @@ impl Attestor {
     pub(crate) fn handle(
         &mut self,
         port: &mut Port,
-        agent: &mut DirectoryAgent,
+        agent: &mut impl Subject,
         answer: Quoted,
     ) -> Result<Option<Evidence>, Fatal> {
         let claims = self
@@ -94,10 +122,13 @@ impl Attestor {
             }
             Quoted::Failed(cause) => {
                 if self.is_worth_a_warning() {
-                    port.log(LogEvent::NotAttested {
-                        cause,
-                        keeps_last: self.expires.is_some(),
-                    });
+                    self.log(
+                        port,
+                        LogEvent::NotAttested {
+                            cause,
+                            keeps_last: self.expires.is_some(),
+                        },
+                    );
                 }
                 self.retry(now);
             }
@@ -131,7 +162,7 @@ impl Attestor {
     fn publish(
         &mut self,
         port: &mut Port,
-        agent: &mut DirectoryAgent,
+        agent: &mut impl Subject,
         evidence: Evidence,
         found: &Appraisal,
     ) {
@@ -142,24 +173,45 @@ impl Attestor {
             .is_some_and(|claims| still_hold(&evidence.claims, &claims));
         if agent.set_evidence(Some(evidence)) {
             (self.expires, self.failures) = (Some(found.expires), 0);
-            port.log(LogEvent::Attested {
-                status: found.status.to_string(),
-                hours: left.as_secs() / 3600,
-            });
+            self.log(
+                port,
+                LogEvent::Attested {
+                    status: found.status.to_string(),
+                    hours: left.as_secs() / 3600,
+                },
+            );
         } else if is_current {
             let cause = "the exit policy and MyFamily leave no room for it in the descriptor";
             self.withdraw(port, agent, cause.into());
         }
     }
 
-    fn withdraw(&mut self, port: &mut Port, agent: &mut DirectoryAgent, cause: String) {
+    fn withdraw(&mut self, port: &mut Port, agent: &mut impl Subject, cause: String) {
         if self.expires.take().is_some() || self.is_worth_a_warning() {
-            port.log(LogEvent::NotAttested {
-                cause,
-                keeps_last: false,
-            });
+            self.log(
+                port,
+                LogEvent::NotAttested {
+                    cause,
+                    keeps_last: false,
+                },
+            );
         }
         agent.set_evidence(None);
+    }
+
+    /// A client neither publishes nor relays, and so has words of its own.
+    fn log(&self, port: &mut Port, event: LogEvent) {
+        let is_client = self
+            .claims
+            .as_ref()
+            .is_some_and(|claims| claims.role == Role::Client);
+        port.log(match event {
+            LogEvent::NotAttested { cause, .. } if is_client => {
+                LogEvent::Client(ClientEvent::Quoted(Some(cause)))
+            }
+            _ if is_client => LogEvent::Client(ClientEvent::Quoted(None)),
+            event => event,
+        });
     }
 
     /// In a test network the tries come too fast for a line each.

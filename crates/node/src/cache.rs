@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use attest::CacheCipher;
 use host_link::{CacheKey, CacheRecord, Fatal, LogEvent, MAX_BODY, ToEnclave, ToHost};
-use relay_core::{DirectoryAgent, LoadId};
+use relay_core::LoadId;
 
 use crate::port::{Port, out_of_turn};
 
@@ -34,16 +34,16 @@ impl Cache {
         }
     }
 
-    /// Shows `agent` and `also` every record, one at a time. Any that is not ours, or no longer is because
+    /// Shows `take` and `also` every record, one at a time. Any that is not ours, or no longer is because
     /// the working keys are new, is removed.
     pub(crate) fn restore(
         &self,
         port: &mut Port,
-        agent: &mut DirectoryAgent,
+        take: impl FnOnce(&mut dyn Iterator<Item = Vec<u8>>),
         mut also: impl FnMut(&mut Port, &[u8]) -> Result<(), Fatal>,
     ) -> Result<(), Fatal> {
         port.tell(ToHost::LoadCache(None));
-        let (now, mut documents, mut dropped, mut outcome) = (port.clock.now(), 0, 0, Ok(()));
+        let (mut documents, mut dropped, mut outcome) = (0, 0, Ok(()));
         let mut next = || loop {
             let CacheRecord(key, sealed) = match port.expect()? {
                 ToEnclave::Cached(Some(record)) => record,
@@ -58,8 +58,9 @@ impl Cache {
             dropped += 1;
             port.tell(ToHost::SetCache(key, None));
         };
-        let records = std::iter::from_fn(|| next().map_err(|fatal| outcome = Err(fatal)).ok()?);
-        agent.restore(now, records);
+        take(&mut std::iter::from_fn(|| {
+            next().map_err(|fatal| outcome = Err(fatal)).ok()?
+        }));
         if documents + dropped > 0 {
             port.log(LogEvent::CacheLoaded { documents, dropped });
         }

@@ -1,13 +1,12 @@
 //! The first thread: it starts the relay, then looks after its keys and its directory.
 
 use std::convert::Infallible;
-use std::io::ErrorKind;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 use attest::Sealer;
 use futures::task::SpawnExt;
-use host_link::{CloseReason, Fatal, Frame, KeyFile, LinkId, ToEnclave, ToHost};
+use host_link::{Fatal, Frame, KeyFile, LinkId, ToEnclave};
 use origin::{DirectoryClient, Origin, Terms};
 use relay_core::{
     Config, Directory, DirectoryAction, DirectoryAgent, Flavor, Keys, Notice, Now, Relay,
@@ -17,13 +16,14 @@ use relay_core::{
 use crate::attestor::Attestor;
 use crate::authority::Authority;
 use crate::cache::{Cache, Reader};
+use crate::credentials::Credentials;
 use crate::letters::{OwnTraffic, ToControl, ToWorker};
 use crate::mail::{Address, Doorbell, Latest, Mailbox, mailbox};
-use crate::port::{Port, broken, conn_id, out_of_turn, refused};
+use crate::port::{Port, broken, out_of_turn, refused};
 use crate::vault::{Vault, key_failure};
 use crate::voting_keys::VotingKeys;
 use crate::worker::Worker;
-use crate::{Link, Settings, jobs, notices, panic};
+use crate::{Link, Settings, jobs, notices, panic, wiring};
 
 type Response = (RequestId, Result<Vec<u8>, String>);
 
@@ -37,6 +37,7 @@ struct Control {
     agent: DirectoryAgent,
     origin: Origin,
     client: DirectoryClient,
+    credentials: Option<Arc<Credentials>>,
     responses: (mpsc::Sender<Response>, mpsc::Receiver<Response>),
     mailbox: Mailbox<ToControl>,
     worker: Address<ToWorker>,
@@ -56,6 +57,9 @@ pub(crate) fn run(
         return Err(out_of_turn());
     };
     let settings = Settings::parse(&options).map_err(refused)?;
+    if let Some(own) = settings.client() {
+        return crate::client::run(port, &sealer, heap, (&settings, own));
+    }
     let vault = Vault::open(port, sealer, &settings)?;
     let voting = settings
         .authority()
@@ -66,7 +70,9 @@ pub(crate) fn run(
     let (keys, now) = (vault.keys(), port.clock.now());
     let tls = relay_core::unstable::tls_client_config().map_err(refused)?;
     let origin = Origin::new(tls, host_link::SEND_WINDOW, now.monotonic(), now.wall());
-    let client = DirectoryClient::new(origin.runtime());
+    let credentials = Credentials::new(&settings.config(heap));
+    let client = DirectoryClient::new(origin.runtime())
+        .with_credentials(credentials.clone().map(|ours| ours as _));
     let mut authority = voting
         .map(|voting| Authority::new(port, &vault, voting, heap, (origin.runtime(), &client)))
         .transpose()?;
@@ -76,7 +82,8 @@ pub(crate) fn run(
     let mut agent = DirectoryAgent::new(config, keys.clone(), now).map_err(refused)?;
     agent.set_report(relay.current_report());
     let cache = Cache::new(vault.cache_key());
-    cache.restore(port, &mut agent, |port, record| {
+    let restore = |records: &mut dyn Iterator<Item = _>| agent.restore(now, records);
+    cache.restore(port, restore, |port, record| {
         authority
             .iter_mut()
             .try_for_each(|authority| authority.restore(port, &vault, &cache, record))
@@ -100,6 +107,7 @@ pub(crate) fn run(
 
     let control = Control {
         client,
+        credentials,
         authority,
         responses: mpsc::channel(),
         mailbox: own_mailbox,
@@ -130,7 +138,7 @@ impl Control {
                 .attestor
                 .as_mut()
                 .and_then(|attestor| attestor.poll(port, &mut self.agent));
-            self.write_frames(port);
+            self.own_traffic[1].fetch_add(wiring::forward(port, &self.origin), Relaxed);
             let next_step = self
                 .authority
                 .as_ref()
@@ -156,11 +164,10 @@ impl Control {
     }
 
     fn read_message(&mut self, port: &mut Port, message: ToEnclave) -> Result<(), Fatal> {
+        let Some(message) = wiring::deliver(port, &self.origin, message) else {
+            return Ok(());
+        };
         match message {
-            ToEnclave::Time { monotonic, unix } => port.clock.set(monotonic, unix),
-            ToEnclave::Connected(conn) => self.origin.connected(conn.0.get()),
-            ToEnclave::Credit { conn, bytes } => self.origin.sent(conn.0.get(), bytes),
-            ToEnclave::Closed(conn, why) => self.origin.closed(conn.0.get(), error_kind(why)),
             ToEnclave::Saved(
                 KeyFile::History
                 | KeyFile::Interim
@@ -242,27 +249,6 @@ impl Control {
             }
         }
         Ok(())
-    }
-
-    fn write_frames(&mut self, port: &mut Port) {
-        while let Some(command) = self.origin.poll_command() {
-            match command {
-                origin::Command::Connect(id, peer) => port.tell(ToHost::Connect {
-                    conn: conn_id(id),
-                    peer,
-                    is_exit: false,
-                }),
-                origin::Command::Send(id, bytes) => {
-                    self.own_traffic[1].fetch_add(bytes.len() as u64, Relaxed);
-                    port.outgoing.data(conn_id(id), &bytes);
-                }
-                origin::Command::Read(id, bytes) => port.tell(ToHost::Credit {
-                    conn: conn_id(id),
-                    bytes,
-                }),
-                origin::Command::Close(id) => port.tell(ToHost::Close(conn_id(id))),
-            }
-        }
     }
 
     /// Lets the circuits and the agent each take a step, and says whether that led to more.
@@ -360,6 +346,9 @@ impl Control {
     }
 
     fn update_worker(&self) {
+        if let Some(credentials) = &self.credentials {
+            credentials.set(self.agent.passport());
+        }
         let news = (self.vault.keys().clone(), self.agent.directory().clone());
         self.worker.update(&self.update, news, ToWorker::Update);
     }
@@ -371,16 +360,4 @@ fn config_of(settings: &Settings, heap: Option<usize>, authority: Option<&Author
         role.voting_key = authority.keys.claim();
     }
     config
-}
-
-fn error_kind(reason: CloseReason) -> Option<ErrorKind> {
-    Some(match reason {
-        CloseReason::Finished => return None,
-        CloseReason::Refused => ErrorKind::ConnectionRefused,
-        CloseReason::Reset => ErrorKind::ConnectionReset,
-        CloseReason::TimedOut => ErrorKind::TimedOut,
-        CloseReason::Unreachable => ErrorKind::HostUnreachable,
-        CloseReason::Exhausted => ErrorKind::OutOfMemory,
-        CloseReason::Other => ErrorKind::Other,
-    })
 }

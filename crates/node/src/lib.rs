@@ -8,6 +8,8 @@
 //! | Relay | Every channel, circuit and stream: all that a cell passes through |
 //! | Jobs | Handshakes and compression, so that no cell waits for them |
 //!
+//! A client has only the first.
+//!
 //! The host is an adversary. Whatever it sends is checked here or in `relay-core`, and the worst
 //! that it can bring about is a [`host_link::Fatal`].
 
@@ -16,8 +18,10 @@
 mod attestor;
 mod authority;
 mod cache;
+mod client;
 mod clock;
 mod control;
+mod credentials;
 mod identity;
 mod jobs;
 mod letters;
@@ -33,10 +37,12 @@ pub mod testing;
 mod tests;
 mod vault;
 mod voting_keys;
+mod wiring;
 mod worker;
 
 use std::io::{Read, Write};
 
+pub use client::ServiceRecord;
 pub use identity::IdentityRecord;
 pub use settings::{
     APPROVED_ROUTERS, CERTIFICATE, FAMILY_KEY, Listener, SIGNING_KEY, Settings, SettingsError,

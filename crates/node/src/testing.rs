@@ -163,8 +163,8 @@ pub(crate) fn run_node(options: Vec<(String, String)>, files: Files, rest: &[u8]
     heard.into_iter().collect()
 }
 
-/// Any bytes on the relay's link, on the control link, as settings or as voting keys. The enclave
-/// may stop, but only by blaming the host.
+/// Any bytes on the relay's link, on the control link, as settings, as stored keys, as a proof
+/// or as what a client reads. The enclave may stop, but only by blaming the host.
 pub fn fuzz_link(bytes: &[u8]) {
     match bytes.split_first() {
         Some((0xff, script)) => {
@@ -190,7 +190,14 @@ pub fn fuzz_link(bytes: &[u8]) {
                 settings.config(None).check().unwrap();
             }
         }
-        Some((0xfd, record)) => _ = VotingKeys::from_bytes(record),
+        Some((0xfd, record)) => {
+            _ = (
+                VotingKeys::from_bytes(record),
+                crate::ServiceRecord::from_bytes(record),
+            );
+            assert!(!relay_core::unstable::accepts_anything(record));
+        }
+        Some((0xfc, bytes)) => origin::fuzz(bytes),
         Some((_, script)) => {
             let ((sender, _heard), (jobs, _queue)) = (mpsc::channel(), mpsc::channel());
             let doorbell = Doorbell::new(Scripted::new(Vec::new(), &sender));

@@ -148,7 +148,9 @@ fn a_bad_value_is_blamed_on_its_own_option() {
         ("FamilyId", "*", "secret_family_key"),
         ("BridgeRelay", "1", "PublishServerDescriptor 0"),
         ("DirPort", "[::1]:80 IPv4Only", "no address"),
-        ("SocksPort", "0", "no such option"),
+        ("ControlPort", "0", "no such option"),
+        ("SocksPort", "9050", "cannot also be a client"),
+        ("AttestedRelaysOnly", "1", "for a client"),
     ] {
         let error =
             Settings::parse(&options(&[(name, value), ("AssumeReachable", "1")])).unwrap_err();
@@ -332,7 +334,8 @@ fn no_order_of_frames_and_no_damage_to_them_causes_a_panic() {
                 0 if !is_control => batch.message(&ToEnclave::Accepted {
                     conn,
                     peer: ([127, 0, 0, 1], 1).into(),
-                    is_directory: rng.bool(),
+                    door: [host_link::Door::Or, host_link::Door::Directory]
+                        [usize::from(rng.bool())],
                 }),
                 1 => batch.message(&ToEnclave::Connected(conn)),
                 2 => batch.message(&ToEnclave::Credit {

@@ -23,7 +23,7 @@ const INTERIM: &str = "interim-keys";
 const REMINDER: Duration = Duration::from_secs(7 * 86_400);
 
 /// A record's contents, or why they cannot be had.
-type Opened = Result<Zeroizing<Vec<u8>>, String>;
+pub(crate) type Opened = Result<Zeroizing<Vec<u8>>, String>;
 type CacheKey = Zeroizing<[u8; 32]>;
 
 pub(crate) struct Vault {
@@ -377,7 +377,7 @@ fn open_working(
     Ok((Zeroizing::new(*cache_key), keys))
 }
 
-fn open_measured(sealer: &Sealer, name: &str, context: &[u8], record: &[u8]) -> Opened {
+pub(crate) fn open_measured(sealer: &Sealer, name: &str, context: &[u8], record: &[u8]) -> Opened {
     let bytes = sealer
         .open(Tier::Measurement, name, context, record)
         .map_err(|error| error.to_string())?;
@@ -395,7 +395,7 @@ fn history_name(file: KeyFile) -> &'static str {
     }
 }
 
-fn load(port: &mut Port, file: KeyFile) -> Result<Option<Vec<u8>>, Fatal> {
+pub(crate) fn load(port: &mut Port, file: KeyFile) -> Result<Option<Vec<u8>>, Fatal> {
     port.tell(ToHost::LoadKeys(file));
     match port.expect()? {
         ToEnclave::Keys(record) => Ok(record),
@@ -403,7 +403,7 @@ fn load(port: &mut Port, file: KeyFile) -> Result<Option<Vec<u8>>, Fatal> {
     }
 }
 
-fn save(port: &mut Port, file: KeyFile, contents: Vec<u8>) -> Result<(), Fatal> {
+pub(crate) fn save(port: &mut Port, file: KeyFile, contents: Vec<u8>) -> Result<(), Fatal> {
     port.tell(ToHost::SaveKeys(file, contents));
     await_saved(port, file)
 }

@@ -151,13 +151,10 @@ impl Worker {
 fn event(message: ToEnclave) -> Option<Event<'static>> {
     let id = |conn: link::ConnId| ConnId(conn.0.get());
     Some(match message {
-        ToEnclave::Accepted {
-            conn,
-            peer,
-            is_directory,
-        } => match is_directory {
-            true => Event::AcceptedDirectory(id(conn), peer),
-            false => Event::Accepted(id(conn), peer),
+        ToEnclave::Accepted { conn, peer, door } => match door {
+            link::Door::Directory => Event::AcceptedDirectory(id(conn), peer),
+            link::Door::Or => Event::Accepted(id(conn), peer),
+            link::Door::Socks(_) => return None,
         },
         ToEnclave::Connected(conn) => Event::Connected(id(conn)),
         ToEnclave::Credit { conn, bytes } => Event::Sent(id(conn), bytes),

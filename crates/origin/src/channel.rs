@@ -42,6 +42,16 @@ pub enum Error {
     /// The peer sent more than any document needs.
     #[error("its answer is too long")]
     TooLong,
+    /// A circuit manager has failed. Its own words could name relays.
+    #[error("{0}")]
+    Kind(tor_error::ErrorKind),
+    /// One end did not believe that the other is an enclave.
+    #[error("{0}")]
+    Attestation(String),
+}
+
+pub(crate) fn kind_of(error: impl tor_error::HasKind) -> Error {
+    Error::Kind(error.kind())
 }
 
 pub(crate) fn bug(error: impl std::error::Error + Send + Sync + 'static) -> Error {

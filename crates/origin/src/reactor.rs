@@ -12,9 +12,9 @@ use futures::task::{FutureObj, Spawn};
 use futures_rustls::rustls::ClientConfig;
 
 use crate::HostRuntime;
-use crate::socket::Connection;
+use crate::socket::{Connection, Socket};
 
-/// Something that the tasks need done. Connections are named by even numbers, each used once.
+/// Something that the tasks need done. Their own connections have even numbers, each used once.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Command {
     /// Open a TCP connection.
@@ -92,6 +92,11 @@ impl Origin {
     /// The handle through which tasks reach the clock and the network.
     pub fn runtime(&self) -> &HostRuntime {
         &self.runtime
+    }
+
+    /// Someone has connected to us. `None` unless the number is odd and free.
+    pub fn accept(&self, conn: u64) -> Option<Socket> {
+        Socket::accept(self.shared.clone(), conn)
     }
 
     /// A connection has opened.

@@ -21,6 +21,7 @@ use tor_rtcompat::{
     UnixConnectOptions, UnixListenOptions,
 };
 
+use crate::link_check::Judge;
 use crate::reactor::Shared;
 use crate::socket::Socket;
 use crate::tls::{Connector, TlsStream};
@@ -38,9 +39,24 @@ impl HostRuntime {
     pub(crate) fn new(shared: Shared, tls: Arc<ClientConfig>) -> Self {
         Self {
             shared,
-            tls: Connector(tls.into()),
+            tls: Connector {
+                tls: tls.into(),
+                judge: None,
+            },
             epoch: (Instant::now(), RealCoarseTimeProvider::new().now_coarse()),
         }
+    }
+
+    /// The same runtime, whose links go on only if `judge` accepts their keys.
+    pub(crate) fn judging_links(&self, judge: Judge) -> Self {
+        let mut runtime = self.clone();
+        runtime.tls.judge = Some(judge);
+        runtime
+    }
+
+    /// Spawning fails only once the tasks have been dropped, when nothing needs doing.
+    pub fn launch(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let _ = self.spawn_obj(Box::new(task).into());
     }
 }
 

@@ -66,6 +66,17 @@ pub struct Socket {
 }
 
 impl Socket {
+    pub(crate) fn accept(shared: Shared, id: u64) -> Option<Self> {
+        {
+            let connections = &mut shared.lock().connections;
+            if id.is_multiple_of(2) || connections.contains_key(&id) {
+                return None;
+            }
+            connections.entry(id).or_default().connected();
+        }
+        Some(Self { shared, id })
+    }
+
     pub(crate) async fn connect(shared: Shared, peer: SocketAddr) -> io::Result<Self> {
         let id = {
             let mut state = shared.lock();

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::io;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use async_trait::async_trait;
 use futures::{AsyncRead, AsyncWrite};
@@ -11,12 +11,16 @@ use futures_rustls::rustls::pki_types::ServerName;
 use tor_rtcompat::tls::TlsConnector;
 use tor_rtcompat::{CertifiedConn, StreamOps};
 
+use crate::link_check::{Judge, LinkCheck};
 use crate::socket::Socket;
 
 #[derive(Clone)]
-pub struct Connector(pub(crate) futures_rustls::TlsConnector);
+pub struct Connector {
+    pub(crate) tls: futures_rustls::TlsConnector,
+    pub(crate) judge: Option<Judge>,
+}
 
-pub struct TlsStream(futures_rustls::client::TlsStream<Socket>);
+pub struct TlsStream(futures_rustls::client::TlsStream<Socket>, Option<LinkCheck>);
 
 #[async_trait]
 impl TlsConnector<Socket> for Connector {
@@ -24,7 +28,8 @@ impl TlsConnector<Socket> for Connector {
 
     async fn negotiate_unvalidated(&self, socket: Socket, name: &str) -> io::Result<TlsStream> {
         let name = ServerName::try_from(name.to_owned()).map_err(io::Error::other)?;
-        self.0.connect(name, socket).await.map(TlsStream)
+        let stream = self.tls.connect(name, socket).await?;
+        Ok(TlsStream(stream, self.judge.clone().map(LinkCheck::new)))
     }
 }
 
@@ -60,7 +65,13 @@ impl AsyncRead for TlsStream {
         cx: &mut Context<'_>,
         buffer: &mut [u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_read(cx, buffer)
+        let len = ready!(Pin::new(&mut self.0).poll_read(cx, buffer))?;
+        if let Some(check) = &mut self.1
+            && check.passes(&buffer[..len])?
+        {
+            self.1 = None;
+        }
+        Poll::Ready(Ok(len))
     }
 }
 

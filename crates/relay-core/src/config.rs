@@ -43,6 +43,8 @@ pub struct Config {
     pub authorities: Vec<Authority>,
     /// Set if the relay is itself an authority.
     pub authority: Option<AuthorityRole>,
+    /// For its claims. With `only_attested_clients`, it gives the list of relays to nobody else.
+    pub trust: attest::Trust,
     /// Where streams may go. By default nowhere.
     pub exit_policy: ExitPolicy,
     /// Whether streams to the relay's own addresses are refused as well. By default true.
@@ -121,6 +123,7 @@ impl Config {
             family_keys: Vec::new(),
             authorities,
             authority: None,
+            trust: attest::Trust::default(),
             exit_policy: ExitPolicy::default(),
             rejects_own_addresses: true,
             reevaluates_exit_policy: false,

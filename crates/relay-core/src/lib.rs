@@ -103,6 +103,12 @@ pub const SEND_WINDOW: u32 = 128 * 1024;
 /// For Sealion's own crates. It shows other crates' types, and may change in any release.
 #[doc(hidden)]
 pub mod unstable {
+    pub use crate::directory::ClientDirectory;
+    #[cfg(any(test, feature = "testing"))]
+    pub use crate::directory::admission::accepts_anything;
+    pub use crate::directory::admission::{
+        Passport, check_server, is_private as needs_proof, policy, question,
+    };
     pub use crate::directory::http::{body_within, get, post, split_request};
     pub use crate::exit::is_private;
     pub use crate::link::client_config as tls_client_config;

@@ -2,6 +2,7 @@
 
 mod appraisal;
 mod collateral;
+mod collaterals;
 mod policy;
 mod refusal;
 
@@ -9,6 +10,7 @@ use std::fmt;
 
 pub use appraisal::{Appraisal, TcbStatus};
 pub use collateral::{Collateral, CollateralPart};
+pub use collaterals::Collaterals;
 pub use policy::Policy;
 pub use refusal::Refusal;
 pub(crate) use refusal::rfc3339;

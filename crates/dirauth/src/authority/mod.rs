@@ -151,9 +151,8 @@ impl Authority {
     pub fn add_collateral(&mut self, now: SystemTime, quote: &Quote, collateral: Collateral) {
         self.advance_to(now);
         // Collateral that is no good is simply not kept.
-        let _ = self
-            .examiner
-            .offer(self.now, &self.config, quote, collateral);
+        let time = crate::system_time(self.now);
+        let _ = (self.examiner.0).offer(quote, collateral, &self.config.policy, time);
     }
 
     /// Does whatever is due. Call it after the other methods, and at [`Authority::poll_timeout`].

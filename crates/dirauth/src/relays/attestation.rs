@@ -1,17 +1,9 @@
 //! Checking relays' quotes.
-//!
-//! Collateral is signed by Intel and is the same for a whole model of CPU. So it is fetched from
-//! one relay and kept for the others, and the newest that has been seen is the one that counts.
 
-use std::collections::HashMap;
-
-use attest::{Appraisal, Claims, Collateral, Quote, Refusal, Role};
+use attest::{Claims, Collateral, Collaterals, Refusal, Role};
 
 use crate::document::Descriptor;
-use crate::{Certificate, Config, DAY, Error, HOUR, Result, require, system_time, unix};
-
-/// Far more than Intel has models.
-const MAX_COLLATERALS: usize = 256;
+use crate::{Certificate, Config, DAY, Error, Result, require, system_time, unix};
 
 /// What is known of a relay's quote.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,18 +22,7 @@ pub(crate) struct Proof {
 }
 
 #[derive(Default)]
-pub(crate) struct Examiner {
-    /// By the names that a quote gives for its collateral.
-    collaterals: HashMap<(String, &'static str), Kept>,
-}
-
-struct Kept {
-    collateral: Collateral,
-    /// Its evaluation number and its end.
-    rank: (u32, u64),
-    /// Until when there is no need to ask a relay for a newer one.
-    fresh_until: u64,
-}
+pub(crate) struct Examiner(pub(crate) Collaterals);
 
 impl Standing {
     pub(crate) fn proof(&self) -> Option<&Proof> {
@@ -72,6 +53,10 @@ impl Proof {
             require(
                 theirs.only_attested_authorities,
                 "it lacks AuthoritySGXOnly, and so would show our vote to anyone",
+            )?;
+            require(
+                theirs.only_attested_clients || !config.trust.only_attested_clients,
+                "it lacks ClientSGXOnly, and so would show the relays to anyone",
             )?;
             let is_trusted = |image| trusted.is_none_or(|trusted| trusted.contains(image));
             require(
@@ -105,30 +90,13 @@ impl Examiner {
         let mut examine = || {
             let (quote, claims) = descriptor.evidence()?;
             config.policy.screen(&quote)?;
-            let found = match offered {
-                Some(json) => {
-                    self.offer(now, config, &quote, Collateral::from_json(json.as_bytes())?)?
-                }
-                None => {
-                    let kept = self
-                        .collaterals
-                        .get_mut(&quote.collateral_names()?)
-                        .filter(|kept| now < kept.rank.1);
-                    // When it is a day old, one relay at a time is asked for a newer one.
-                    let kept = kept.and_then(|kept| {
-                        if now >= kept.fresh_until {
-                            kept.fresh_until = now + HOUR;
-                            return None;
-                        }
-                        Some(kept)
-                    });
-                    match kept.map(|kept| quote.appraise(&kept.collateral, system_time(now))) {
-                        // Each emulated CPU has collateral of its own.
-                        Some(Err(_)) if config.is_test_network => return Ok(Standing::Unknown),
-                        Some(found) => found?,
-                        None => return Ok(Standing::Unknown),
-                    }
-                }
+            let (policy, time) = (&config.policy, system_time(now));
+            let found = match offered.map(|json| Collateral::from_json(json.as_bytes())) {
+                Some(collateral) => self.0.offer(&quote, collateral?, policy, time)?,
+                None => match self.0.appraise(&quote, policy, time)? {
+                    Some(found) => found,
+                    None => return Ok(Standing::Unknown),
+                },
             };
             let stale_at = match config.policy.judge_claims(&found, &claims) {
                 Err(Refusal::Stale(_)) if !has_consensus => None,
@@ -149,45 +117,5 @@ impl Examiner {
             })))
         };
         examine().unwrap_or_else(|refusal: Refusal| Standing::Failed(refusal.to_string()))
-    }
-
-    /// Appraises the quote with this collateral, unless a newer one is known.
-    pub(crate) fn offer(
-        &mut self,
-        now: u64,
-        config: &Config,
-        quote: &Quote,
-        collateral: Collateral,
-    ) -> std::result::Result<Appraisal, Refusal> {
-        let (found, name) = (
-            quote.appraise(&collateral, system_time(now))?,
-            quote.collateral_names()?,
-        );
-        if found.is_test_root && !config.policy.is_test_network {
-            return Err(Refusal::TestRoot);
-        }
-        self.collaterals.retain(|_, kept| now < kept.rank.1);
-        let (rank, has_room) = (
-            (found.evaluation, unix(found.expires)),
-            self.collaterals.len() < MAX_COLLATERALS,
-        );
-        match self.collaterals.get_mut(&name) {
-            Some(kept) if kept.rank > rank && !found.is_test_root => {
-                kept.fresh_until = kept.rank.1.min(now + DAY);
-                return quote.appraise(&kept.collateral, system_time(now));
-            }
-            None if !has_room => {}
-            _ => {
-                _ = self.collaterals.insert(
-                    name,
-                    Kept {
-                        collateral,
-                        rank,
-                        fresh_until: rank.1.min(now + DAY),
-                    },
-                )
-            }
-        }
-        Ok(found)
     }
 }

@@ -184,15 +184,16 @@ impl Network {
     /// The descriptor of an authority, or of the relay, that runs in this image.
     fn publish_quoted(&mut self, relay: usize, image: [u8; 32]) -> String {
         let mut config = relay_config(relay);
-        config.authority = self.configs.get(relay).map(|own| {
+        config.authority = self.configs.get(relay).map(|_| {
             let mut role = AuthorityRole::new(80, Authority::longest_post);
             role.voting_key = Some(WorkingKey {
                 public: KEYS[relay][1].digest(),
                 is_born_inside: true,
             });
-            role.trust = own.trust.clone();
             role
         });
+        config.trust =
+            (self.configs.get(relay)).map_or_else(Default::default, |own| own.trust.clone());
         self.publish(&upload_with(
             config,
             keys_at(relay, at(self.second)),

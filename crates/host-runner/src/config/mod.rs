@@ -131,11 +131,38 @@ impl Config {
                 (None, None) => Error::new(format!("{} (name a torrc with -f)", error.cause)),
             }
         })?;
+        let folder = |a: &Assignment<'_>| options::path(&a.value).map_err(|cause| a.error(&cause));
+        let folders = of_enclave
+            .iter()
+            .filter(|a| a.name == "HiddenServiceDir")
+            .map(folder);
+        host.services = parsed.is_client().then(|| folders.collect()).transpose()?;
         if host.mode == EnclaveMode::None
             && parsed.trusts_only_itself()
-            && let Some(option) = of_enclave.iter().rfind(|a| a.name == "EnableRemoteAttest")
+            && let Some(option) = of_enclave
+                .iter()
+                .rfind(|a| ["EnableRemoteAttest", "AttestedRelaysOnly"].contains(&a.name))
         {
             return Err(option.error("with EnclaveMode none there is no image of its own to trust, so it needs TrustedMeasurement"));
+        }
+        let shows_quote = |a: &&Assignment<'_>| {
+            a.name
+                == if host.services.is_some() {
+                    "RemoteAttestServer"
+                } else {
+                    "ClientSGXOnly"
+                }
+        };
+        if host.mode == EnclaveMode::None
+            && parsed.shows_quote()
+            && let Some(option) = of_enclave.iter().rfind(shows_quote)
+        {
+            return Err(option.error("it needs a quote, and with EnclaveMode none there is none"));
+        }
+        if !parsed.testing_network()
+            && let Some(option) = of_host.iter().find(|a| a.name.starts_with("Testing"))
+        {
+            return Err(option.error("it needs TestingTorNetwork 1"));
         }
         if host.mode == EnclaveMode::Emulated
             && !parsed.testing_network()

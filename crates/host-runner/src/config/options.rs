@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use attest::{RecoveryPublicKey, TcbStatus};
 use host_link::Severity;
+use rustix::process::Pid;
 
 use super::shorten;
 use crate::dns::NameServers;
@@ -52,6 +53,11 @@ pub(crate) struct HostOptions {
     pub(super) logs: Vec<LogTarget>,
     pub(crate) name_servers: Option<NameServers>,
     pub(crate) bandwidths: Option<PathBuf>,
+    /// Each `HiddenServiceDir`, if this is a client.
+    pub(crate) services: Option<Vec<PathBuf>>,
+    pub(crate) stays_on_loopback: bool,
+    pub(crate) recording: Option<PathBuf>,
+    pub(crate) owner: Option<Pid>,
     pub(crate) has_offline_master: bool,
     pub(crate) signing_key_life: Option<Duration>,
     pub(crate) recovery: Option<RecoveryPublicKey>,
@@ -158,9 +164,22 @@ const HOST_OPTIONS: &[(&str, Setter)] = &[
         options.signing_key_life = Some(life);
         Ok(())
     }),
-    ("SocksPort", |_, value| match value {
-        "0" => Ok(()),
-        _ => Err("only 0 is supported, since Sealion is not a client".to_owned()),
+    ("TestingLoopbackOnly", |options, value| {
+        options.stays_on_loopback = one_of(value, &[("0", false), ("1", true)])?;
+        Ok(())
+    }),
+    ("TestingRecordLinks", |options, value| {
+        options.recording = Some(path(value)?);
+        Ok(())
+    }),
+    ("__OwningControllerProcess", |options, value| {
+        let id = value
+            .parse()
+            .ok()
+            .filter(|&id| id > 0)
+            .and_then(Pid::from_raw);
+        options.owner = Some(id.ok_or("the value must be a process id")?);
+        Ok(())
     }),
     ("V3BandwidthsFile", |options, value| {
         options.bandwidths = Some(path(value)?);

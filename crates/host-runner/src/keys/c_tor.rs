@@ -25,6 +25,7 @@ pub(super) const PUBLIC: Kind = Kind("ed25519_master_id_public_key", "ed25519v1-
 pub(super) const SIGNING: Kind = Kind("ed25519_signing_secret_key", "ed25519v1-secret: type4");
 pub(super) const CERTIFICATE: Kind = Kind("ed25519_signing_cert", "ed25519v1-cert: type4");
 pub(super) const FAMILY: Kind = Kind("secret_family_key", "ed25519v1-secret: fmly-id");
+pub(super) const SERVICE: Kind = Kind("hs_ed25519_secret_key", "ed25519v1-secret: type0");
 
 impl Kind {
     pub(super) fn file(&self, body: &[u8]) -> Zeroizing<Vec<u8>> {

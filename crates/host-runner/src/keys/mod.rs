@@ -7,6 +7,7 @@ mod identity_file;
 mod passphrase_box;
 mod recovery;
 mod seed;
+mod services;
 
 use std::fs::File;
 use std::io::Read;
@@ -20,6 +21,7 @@ pub use self::generate::{make_family_key, make_signing_key};
 pub use self::recovery::make_recovery_key;
 pub(crate) use self::recovery::warn_of_recovery_key;
 pub(crate) use self::seed::Seed;
+pub(crate) use self::services::open_services;
 use crate::error::Error;
 
 /// C tor's limit.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use foldhash::HashMap;
-use host_link::{Batch, CloseReason, ConnId, ToEnclave};
+use host_link::{Batch, CloseReason, ConnId, Door, ToEnclave};
 use tokio::net::TcpStream;
 
 use super::connection::Connection;
@@ -76,18 +76,15 @@ impl Connections {
         &mut self,
         stream: TcpStream,
         peer: SocketAddr,
-        is_directory: bool,
+        door: Door,
         outbox: &mut Batch,
     ) {
         let conn = ConnId(self.next_accepted);
         self.next_accepted = self.next_accepted.saturating_add(2);
-        let connection = Connection::accepted(stream, !is_directory, self.doorbell.waker_for(conn));
+        let connection =
+            Connection::accepted(stream, door == Door::Or, self.doorbell.waker_for(conn));
         self.by_id.insert(conn, connection);
-        outbox.message(&ToEnclave::Accepted {
-            conn,
-            peer,
-            is_directory,
-        });
+        outbox.message(&ToEnclave::Accepted { conn, peer, door });
     }
 
     pub(super) fn connect(

@@ -1,4 +1,4 @@
-//! The listening sockets of the ORPort and the DirPort.
+//! The listening sockets of the ORPort, the DirPort and the SocksPort.
 
 use std::io::{self, ErrorKind};
 use std::net::{self, SocketAddr};
@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use host_link::Severity;
+use host_link::{Door, Severity};
 use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Sleep, sleep};
@@ -20,8 +20,8 @@ const ACCEPTS_PER_BATCH: usize = 64;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(250);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
-/// A listening socket, and whether it is a DirPort.
-pub(crate) type Listening = (net::TcpListener, bool);
+/// A listening socket, and what it is for.
+pub(crate) type Listening = (net::TcpListener, Door);
 
 /// Opens a listening socket.
 pub(crate) fn listen(address: SocketAddr) -> Result<net::TcpListener, Error> {
@@ -51,7 +51,7 @@ pub(crate) fn listen(address: SocketAddr) -> Result<net::TcpListener, Error> {
 }
 
 pub(super) struct Listeners {
-    sockets: Vec<(TcpListener, bool)>,
+    sockets: Vec<(TcpListener, Door)>,
     /// A socket that is out of descriptors stays ready, and would otherwise spin.
     pause: Option<Pin<Box<Sleep>>>,
     last_warning: Option<Instant>,
@@ -61,7 +61,7 @@ impl Listeners {
     pub(super) fn new(sockets: Vec<Listening>) -> io::Result<Self> {
         let sockets = sockets
             .into_iter()
-            .map(|(socket, is_directory)| Ok((TcpListener::from_std(socket)?, is_directory)));
+            .map(|(socket, door)| Ok((TcpListener::from_std(socket)?, door)));
         Ok(Self {
             sockets: sockets.collect::<io::Result<_>>()?,
             pause: None,
@@ -74,7 +74,7 @@ impl Listeners {
         &mut self,
         cx: &mut Context<'_>,
         log: &Log,
-        mut accepted: impl FnMut(TcpStream, SocketAddr, bool),
+        mut accepted: impl FnMut(TcpStream, SocketAddr, Door),
     ) {
         if let Some(pause) = &mut self.pause {
             if pause.as_mut().poll(cx).is_pending() {
@@ -82,9 +82,9 @@ impl Listeners {
             }
             self.pause = None;
         }
-        let failure = self.sockets.iter().find_map(|(socket, is_directory)| {
+        let failure = self.sockets.iter().find_map(|(socket, door)| {
             accept_some(socket, cx, &mut |stream, peer| {
-                accepted(stream, peer, *is_directory)
+                accepted(stream, peer, *door)
             })
             .err()
         });

@@ -23,7 +23,7 @@ use std::io::{self, Read, Write};
 use std::mem;
 use std::sync::Arc;
 
-use host_link::{LinkId, ToEnclave};
+use host_link::{Door, LinkId, ToEnclave};
 use tokio::runtime::{self, Runtime};
 use tokio::task::{coop, yield_now};
 
@@ -57,7 +57,10 @@ impl HostLink {
         listeners: Vec<Listening>,
         settings: Vec<(String, String)>,
     ) -> io::Result<[Self; 3]> {
-        let mut control = Self::new(host, LinkId::Control, Vec::new())?;
+        let (socks, listeners) = listeners
+            .into_iter()
+            .partition(|(_, door)| matches!(door, Door::Socks(_)));
+        let mut control = Self::new(host, LinkId::Control, socks)?;
         control.services.tell(&ToEnclave::Settings(settings));
         let relay = Self::new(host, LinkId::Relay, listeners)?;
         let jobs = Self::new(host, LinkId::Jobs, Vec::new())?;
@@ -105,6 +108,14 @@ impl HostLink {
 
 impl Read for HostLink {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = self.fill(buffer)?;
+        self.host.record(&buffer[..len]);
+        Ok(len)
+    }
+}
+
+impl HostLink {
+    fn fill(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.spill.is_empty() && !buffer.is_empty() {
             if buffer.len() >= SHORTEST_BUFFER {
                 return Ok(self.next_batch(buffer));
@@ -125,6 +136,7 @@ impl Read for HostLink {
 impl Write for HostLink {
     fn write(&mut self, mut bytes: &[u8]) -> io::Result<usize> {
         let len = bytes.len();
+        self.host.record(bytes);
         let _entered = self.runtime.enter();
         let mut act = || -> Result<(), Error> {
             while let Some(piece) = self.splitter.next(&mut bytes)? {

@@ -7,7 +7,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, SystemTime};
 
-use host_link::{AuthorityEvent, Batch, KeyFile, LinkId, LogEvent, Severity, ToEnclave, ToHost};
+use host_link::{
+    Answer, AuthorityEvent, Batch, ClientEvent, CloseReason, KeyFile, LinkId, LogEvent,
+    LookupError, Question, Severity, ToEnclave, ToHost,
+};
 
 use super::connections::Connections;
 use super::delivery::Delivery;
@@ -17,11 +20,12 @@ use super::timer::Timer;
 use crate::dns::Lookups;
 use crate::error::Error;
 use crate::host::Host;
-use crate::run::Fingerprints;
+use crate::run::{Fingerprints, KEYS_ONLY};
 use crate::storage::{Cursor, LONGEST_DOCUMENT, keep_old, key_path, read_present};
 
 pub(super) struct Services {
     host: Arc<Host>,
+    id: LinkId,
     /// Set on the control link once the enclave has read its cache, the last step of its start.
     takes_mail: bool,
     connections: Connections,
@@ -50,6 +54,7 @@ impl Services {
             cache_changed: false,
             takes_mail: false,
             host,
+            id,
         })
     }
 
@@ -64,6 +69,11 @@ impl Services {
             Piece::Message(message) => message,
         };
         match message {
+            ToHost::Connect { conn, peer, .. }
+                if self.host.is_sealed_off() && !peer.ip().to_canonical().is_loopback() =>
+            {
+                self.tell(&ToEnclave::Closed(conn, CloseReason::Unreachable));
+            }
             ToHost::Connect {
                 conn,
                 peer,
@@ -75,6 +85,14 @@ impl Services {
             }
             ToHost::Credit { conn, bytes } => self.connections.grant(conn, bytes),
             ToHost::Close(conn) => self.connections.close(conn),
+            ToHost::Resolve { query, question } if self.host.is_sealed_off() => {
+                let is_local = matches!(question, Question::Addresses { name, .. } if name.eq_ignore_ascii_case("localhost"));
+                let answer = is_local.then(|| Answer::Addresses(vec![[127, 0, 0, 1].into()], 300));
+                self.tell(&ToEnclave::Resolved {
+                    query,
+                    answer: answer.ok_or(LookupError::NotFound),
+                });
+            }
             ToHost::Resolve { query, question } => {
                 if let Err(error) = self.lookups.start(query, question, &self.host.log) {
                     let answer = Err(error);
@@ -104,7 +122,12 @@ impl Services {
             }
             ToHost::SaveKeys(file, contents) => {
                 match self.host.data.save_keys(file, &contents) {
-                    Err(error) if matches!(file, KeyFile::History | KeyFile::RelayHistory) => {
+                    Err(error)
+                        if matches!(
+                            file,
+                            KeyFile::History | KeyFile::RelayHistory | KeyFile::Guards
+                        ) =>
+                    {
                         self.host.log.write(Severity::Warn, error)
                     }
                     outcome => outcome?,
@@ -140,12 +163,27 @@ impl Services {
                     ed25519,
                 });
                 // Nothing that follows is acted on, so no connection is made.
-                return Err(Error::new("Only the keys were wanted."));
+                return Err(Error::new(KEYS_ONLY));
             }
         }
-        // The cause may be a slip in the torrc, and a certified key is worth going back to.
-        if let LogEvent::Authority(AuthorityEvent::VotingKeysLost(_)) = event {
-            keep_old(&key_path(self.host.data.root(), KeyFile::Voting))?;
+        let root = self.host.data.root();
+        match event {
+            // The cause may be a slip in the torrc, and these are worth going back to.
+            LogEvent::Authority(AuthorityEvent::VotingKeysLost(_)) => {
+                keep_old(&key_path(root, KeyFile::Voting))?
+            }
+            LogEvent::Client(ClientEvent::GuardsLost(_)) => {
+                keep_old(&key_path(root, KeyFile::Guards))?
+            }
+            LogEvent::Client(ClientEvent::Address(service, address)) => {
+                self.host.data.service(*service)?.take_address(address)?
+            }
+            LogEvent::Client(ClientEvent::KeysReady)
+                if self.host.wanted_fingerprints.get().is_some() =>
+            {
+                return Err(Error::new(KEYS_ONLY));
+            }
+            _ => {}
         }
         self.host.log.write(event.severity(), event);
         Ok(())
@@ -173,11 +211,14 @@ impl Services {
         spill: &mut VecDeque<u8>,
     ) -> Poll<usize> {
         let rung = self.connections.answer_doorbell(cx.waker());
-        self.listeners
-            .accept(cx, &self.host.log, |stream, peer, is_directory| {
-                self.connections
-                    .accept(stream, peer, is_directory, &mut self.outbox);
-            });
+        // The control link has no ear for a connection until the enclave has started.
+        if self.takes_mail || self.id != LinkId::Control {
+            self.listeners
+                .accept(cx, &self.host.log, |stream, peer, door| {
+                    self.connections
+                        .accept(stream, peer, door, &mut self.outbox);
+                });
+        }
         if self.takes_mail {
             for message in self.host.mail().drain(..) {
                 self.outbox.message(&message);
@@ -220,7 +261,10 @@ impl Services {
             && let Some(cursor) = &mut self.cache_cursor
         {
             let record = self.host.cache.next(cursor);
-            self.takes_mail |= self.cache_cursor.take_if(|_| record.is_none()).is_some();
+            let is_over = self.cache_cursor.take_if(|_| record.is_none()).is_some();
+            if is_over && !mem::replace(&mut self.takes_mail, true) {
+                self.host.doorbell(self.id).ring();
+            }
             self.tell(&ToEnclave::Cached(record));
             delivery.take_from(&mut self.outbox);
         }

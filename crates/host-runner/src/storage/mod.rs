@@ -1,6 +1,7 @@
 //! The data folder: its lock, the key files and the cache.
 
 mod cache;
+mod service;
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
@@ -12,6 +13,7 @@ use attest::Zeroizing;
 use host_link::KeyFile;
 
 pub(crate) use self::cache::{Cache, Cursor};
+pub(crate) use self::service::ServiceFolder;
 use crate::error::Error;
 
 /// Far more than any key file, and far less than a frame.
@@ -24,6 +26,7 @@ pub(crate) struct DataDirectory {
     root: PathBuf,
     /// An identity for the enclave to seal, in place of any that is there.
     seed: Mutex<Option<Zeroizing<Vec<u8>>>>,
+    pub(crate) services: Vec<ServiceFolder>,
     _lock: File,
 }
 
@@ -36,6 +39,7 @@ impl DataDirectory {
         Ok(Self {
             root: root.to_owned(),
             seed: Mutex::default(),
+            services: Vec::new(),
             _lock: lock,
         })
     }
@@ -49,6 +53,11 @@ impl DataDirectory {
         &self.root
     }
 
+    pub(crate) fn service(&self, number: u8) -> Result<&ServiceFolder, Error> {
+        let found = self.services.get(usize::from(number));
+        found.ok_or_else(|| Error::broken_link("it named an onion service that is not there"))
+    }
+
     /// It is held until the enclave has stored an identity.
     pub(crate) fn seed(&self) -> MutexGuard<'_, Option<Zeroizing<Vec<u8>>>> {
         self.seed.lock().unwrap_or_else(PoisonError::into_inner)
@@ -58,6 +67,10 @@ impl DataDirectory {
         match (file, &*self.seed()) {
             (KeyFile::Seed, seed) => Ok(seed.as_deref().cloned()),
             (KeyFile::Identity, Some(_)) => Ok(None),
+            (KeyFile::ServiceSeed(number), _) => Ok(self.service(number)?.take_seed()),
+            (KeyFile::Service(number) | KeyFile::ServiceRecovery(number), _) => {
+                read_key_file(&key_path(&self.service(number)?.path, file))
+            }
             (KeyFile::RelayHistory, _) => {
                 read_within(&key_path(&self.root, file), LONGEST_DOCUMENT)
             }
@@ -66,10 +79,16 @@ impl DataDirectory {
     }
 
     pub(crate) fn save_keys(&self, file: KeyFile, contents: &[u8]) -> Result<(), Error> {
-        if matches!(file, KeyFile::Seed | KeyFile::Bandwidths) {
+        if matches!(
+            file,
+            KeyFile::Seed | KeyFile::ServiceSeed(_) | KeyFile::Bandwidths
+        ) {
             return Err(Error::broken_link(
                 "it asked to store what it may only read",
             ));
+        }
+        if let KeyFile::Service(number) | KeyFile::ServiceRecovery(number) = file {
+            return self.service(number)?.save(file, contents);
         }
         let path = key_path(&self.root, file);
         if file == KeyFile::Interim && contents.is_empty() {
@@ -100,8 +119,15 @@ impl DataDirectory {
     }
 }
 
+/// For an onion service's files, `root` is that service's folder.
 pub(crate) fn key_path(root: &Path, file: KeyFile) -> PathBuf {
     root.join("keys").join(match file {
+        KeyFile::Service(_) | KeyFile::ServiceSeed(_) => {
+            return root.join("hs_ed25519_secret_key.sealed");
+        }
+        KeyFile::ServiceRecovery(_) => return root.join("hs_ed25519_secret_key.recovery"),
+        KeyFile::Client => "client.sealed",
+        KeyFile::Guards => "guards.sealed",
         KeyFile::Identity | KeyFile::Seed => "identity.sealed",
         KeyFile::Voting => "voting.sealed",
         KeyFile::RelayHistory => "relays.sealed",

@@ -74,7 +74,10 @@ fn another_image_or_other_trust_cannot_open_the_voting_key() {
     );
     for change in [
         "--EnclaveSize medium".into(),
-        format!("--TrustedMeasurement {}", "ab".repeat(32)),
+        format!(
+            "--EnableRemoteAttest 1 --TrustedMeasurement {}",
+            "ab".repeat(32)
+        ),
     ] {
         before.iter().for_each(|(name, file)| {
             fs::write(setup.path(&format!("data/keys/{name}")), file).unwrap()

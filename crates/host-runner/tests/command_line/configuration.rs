@@ -51,7 +51,10 @@ fn a_bad_line_is_named_with_its_cause() {
             "Nickname\u{a0}x",
             "\"Nickname\\u{a0}x\" needs a plain space",
         ),
-        ("SocksPort 9050", "SocksPort: only 0"),
+        (
+            "SocksPort 9050",
+            "SocksPort: a relay cannot also be a client",
+        ),
         ("Log loud", "Log: 'loud' is not one of debug,"),
         ("Log notice syslog", "Log: after the severity"),
         ("DataDirectory", "DataDirectory: a path is needed"),

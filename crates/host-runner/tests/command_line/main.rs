@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod authority;
+mod client;
 mod configuration;
 #[cfg(feature = "enclave")]
 mod enclave;
@@ -20,7 +21,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
@@ -115,8 +116,11 @@ struct Running {
 
 impl Running {
     fn line_with(&self, text: &str) -> String {
-        let mut seen = Vec::new();
-        while let Ok(line) = self.lines.recv_timeout(PATIENCE) {
+        let (mut seen, began) = (Vec::new(), Instant::now());
+        while let Ok(line) = self
+            .lines
+            .recv_timeout(PATIENCE.saturating_sub(began.elapsed()))
+        {
             if line.contains(text) {
                 return line;
             }

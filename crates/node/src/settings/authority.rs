@@ -35,7 +35,7 @@ macro_rules! fields {
     };
 }
 
-const FIELDS: [(&str, Setter); 41] = fields![
+const FIELDS: [(&str, Setter); 42] = fields![
     "AuthDirEnclaveBandwidthCap" => enclave_bandwidth_cap = units::bytes,
     "AuthDirFastGuarantee" => flags.fast_guarantee = units::bytes,
     "AuthDirGuardBWGuarantee" => flags.guard_bandwidth_guarantee = units::bytes,
@@ -54,6 +54,7 @@ const FIELDS: [(&str, Setter); 41] = fields![
     "AuthDirVoteStableGuaranteeMinUptime" => flags.stable_uptime_guarantee = units::seconds,
     "AuthDirVoteStableGuaranteeMTBF" => flags.stable_mtbf_guarantee = units::seconds,
     "AuthoritySGXOnly" => trust.only_attested_authorities = switch,
+    "ClientSGXOnly" => trust.only_attested_clients = switch,
     "DirAllowPrivateAddresses" => allows_private_addresses = switch,
     "EnableRemoteAttest" => trust.checks_quotes = switch,
     "MinimalAcceptedServerVersion" => oldest_version = parsed,
@@ -139,6 +140,7 @@ impl AuthoritySettings {
         dirport: Option<u16>,
     ) -> Result<Option<Self>, SettingsError> {
         let config = read_config(options, relay)?;
+        relay.trust = config.trust.clone();
         let [is_general, is_v3] =
             [options.flag(ROLE[0])?, options.flag(ROLE[1])?].map(|flag| flag == Some(true));
         let refuse = |name, cause: &str| Err(options.blame(name, cause));
@@ -174,11 +176,10 @@ impl AuthoritySettings {
             let cause = error.to_string();
             options.blame(cause.split(' ').next().unwrap_or(""), &cause)
         })?;
-        let role = relay.authority.insert(AuthorityRole::new(
+        relay.authority = Some(AuthorityRole::new(
             dirport,
             dirauth::Authority::longest_post,
         ));
-        role.trust = config.trust.clone();
         let key = |text| {
             VotingKey::from_der(&hex::decode(text).unwrap_or_default())
                 .map_err(|error| error.to_string())

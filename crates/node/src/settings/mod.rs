@@ -3,6 +3,7 @@
 //! The host runs this same parser first, so that it can name the file and line of an error.
 
 mod authority;
+mod client;
 mod exit;
 mod limits;
 mod options;
@@ -15,6 +16,7 @@ use relay_core::{Authority, Config, ConfigError, FamilyKey, OfflineKey};
 
 pub(crate) use self::authority::AuthoritySettings;
 pub use self::authority::{APPROVED_ROUTERS, CERTIFICATE, VOTING_KEY};
+pub(crate) use self::client::ClientSettings;
 use self::options::Options;
 pub use self::ports::Listener;
 use self::ports::Ports;
@@ -75,6 +77,7 @@ const MAX_AUTHORITIES: usize = 64;
 pub fn option_names() -> impl Iterator<Item = &'static str> {
     OPTIONS
         .into_iter()
+        .chain(client::OPTIONS)
         .chain(limits::DEFENCES)
         .chain(authority::option_names())
 }
@@ -88,6 +91,7 @@ pub struct Settings {
     offline_key: Option<OfflineKey>,
     prepares_upgrade: bool,
     authority: Option<AuthoritySettings>,
+    client: Option<ClientSettings>,
 }
 
 /// An option that cannot be used.
@@ -105,7 +109,8 @@ impl Settings {
     pub fn parse(options: &[(String, String)]) -> Result<Self, SettingsError> {
         let options = Options::new(options)?;
         let testing = options.flag("TestingTorNetwork")?.unwrap_or(false);
-        let ports = Ports::read(&options, testing)?;
+        let client = ClientSettings::read(&options)?;
+        let ports = Ports::read(&options, testing, client.as_ref())?;
 
         let mut config = Config::new(ports.ipv4, authorities(&options, testing)?);
         (config.ipv6_address, config.host_name) = (ports.ipv6, ports.host_name);
@@ -128,8 +133,11 @@ impl Settings {
             };
             options.blame(name, error)
         })?;
+        let authority = AuthoritySettings::read(&options, &mut config, ports.dirport)?;
+        client::read_trust(&options, &mut config, client.is_some(), authority.is_some())?;
         Ok(Self {
-            authority: AuthoritySettings::read(&options, &mut config, ports.dirport)?,
+            authority,
+            client,
             config,
             listeners: ports.listeners,
             memory: limits::memory(&options)?,
@@ -149,6 +157,10 @@ impl Settings {
     pub fn needs_restart(&self, new: &Self) -> Option<&'static str> {
         let (was, is) = (&self.config, &new.config);
         let changes = [
+            (
+                self.client != new.client,
+                "a client's ports, services or SocksTimeout",
+            ),
             (self.listeners != new.listeners, "ORPort or DirPort"),
             (
                 was.testing_network != is.testing_network,
@@ -162,7 +174,8 @@ impl Settings {
             ),
             (
                 self.claims() != new.claims(),
-                "EnableRemoteAttest, RelaySGXOnly, AuthoritySGXOnly or TrustedMeasurement",
+                "EnableRemoteAttest, RelaySGXOnly, AuthoritySGXOnly, ClientSGXOnly, AttestedRelaysOnly, \
+                 RemoteAttestServer or TrustedMeasurement",
             ),
         ];
         changes
@@ -182,10 +195,21 @@ impl Settings {
 
     /// Whether it checks quotes, and trusts no image but its own.
     pub fn trusts_only_itself(&self) -> bool {
-        self.config
-            .authority
-            .as_ref()
-            .is_some_and(|role| role.trust.checks_quotes && role.trust.measurements.is_empty())
+        self.config.trust.checks_quotes && self.config.trust.measurements.is_empty()
+    }
+
+    /// Whether it has to show a quote to get the directory.
+    pub fn shows_quote(&self) -> bool {
+        self.config.trust.only_attested_clients
+    }
+
+    /// Whether it has a SocksPort or an onion service, and so is no relay.
+    pub fn is_client(&self) -> bool {
+        self.client.is_some()
+    }
+
+    pub(crate) fn client(&self) -> Option<&ClientSettings> {
+        self.client.as_ref()
     }
 
     pub(crate) fn authority(&self) -> Option<&AuthoritySettings> {
@@ -222,15 +246,10 @@ impl Settings {
     /// so that a host cannot start the same image with others and still use those keys.
     pub(crate) fn claims(&self) -> Vec<u8> {
         let flags = [self.config.testing_network, self.config.is_bridge].map(u8::from);
-        let trust = self
-            .config
-            .authority
-            .as_ref()
-            .map(|role| role.trust.to_bytes());
         [
             &flags[..],
             &Authority::digest_of(&self.config.authorities),
-            &trust.unwrap_or_default(),
+            &self.config.trust.to_bytes(),
         ]
         .concat()
     }

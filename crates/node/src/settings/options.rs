@@ -45,6 +45,22 @@ impl<'a> Options<'a> {
             .collect()
     }
 
+    /// Reads every option, for those whose order matters.
+    pub(super) fn each(
+        &self,
+        mut read: impl FnMut(&str, &str) -> Result<(), String>,
+    ) -> Result<(), SettingsError> {
+        self.0
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, (name, value))| {
+                read(name, value).map_err(|cause| SettingsError {
+                    index: Some(index),
+                    cause,
+                })
+            })
+    }
+
     pub(super) fn last<T>(
         &self,
         name: &str,

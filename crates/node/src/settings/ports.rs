@@ -2,18 +2,19 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6};
 
+use host_link::Door;
 use relay_core::unstable::is_private;
 
-use super::SettingsError;
 use super::options::Options;
+use super::{ClientSettings, SettingsError};
 
 /// A socket for the host to listen on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Listener {
     /// Where.
     pub address: SocketAddr,
-    /// Whether it is a DirPort, and not an ORPort.
-    pub is_directory: bool,
+    /// What for.
+    pub door: Door,
     /// Whether it is the IPv6 half of a bare port number, which a machine may not have.
     pub is_optional: bool,
 }
@@ -35,9 +36,22 @@ struct Port {
 }
 
 impl Ports {
-    pub(super) fn read(options: &Options<'_>, testing: bool) -> Result<Self, SettingsError> {
-        let orports = merged(options.all("ORPort", |value| parse_port(value, false))?);
-        let dirports = merged(options.all("DirPort", |value| parse_port(value, true))?);
+    pub(super) fn read(
+        options: &Options<'_>,
+        testing: bool,
+        client: Option<&ClientSettings>,
+    ) -> Result<Self, SettingsError> {
+        let orports = merged(options.all("ORPort", |value| parse_port(value, Door::Or))?);
+        let dirports = merged(options.all("DirPort", |value| parse_port(value, Door::Directory))?);
+        if let Some(client) = client {
+            return match orports.is_empty() && dirports.is_empty() {
+                true => Ok(Self::of_client(client)),
+                false => Err(options.blame(
+                    if client.ports.is_empty() { "HiddenServiceDir" } else { "SocksPort" },
+                    "a relay cannot also be a client or an onion service. Run a second Sealion for that",
+                )),
+            };
+        }
         let given = options.all("Address", |value| parse_address(value, testing))?;
         let published = |is_ipv6: bool| {
             let port = orports
@@ -65,7 +79,8 @@ impl Ports {
         else {
             return Err(options.blame(
                 "ORPort",
-                "a relay needs an ORPort that it listens on, and an IPv4 one that it advertises",
+                "a relay needs an ORPort that it listens on, and an IPv4 one that it advertises. \
+                 A client needs a SocksPort or a HiddenServiceDir",
             ));
         };
         let ipv6 = match published(true) {
@@ -84,6 +99,22 @@ impl Ports {
             .map(|port| port.listener.address.port()),
             host_name: given.into_iter().filter_map(Result::err).next_back(),
         })
+    }
+
+    fn of_client(client: &ClientSettings) -> Self {
+        let listener = |(number, &(address, _))| Listener {
+            address,
+            door: Door::Socks(number),
+            is_optional: false,
+        };
+        Self {
+            listeners: (0..).zip(&client.ports).map(listener).collect(),
+            // The configuration wants one, and a client never reads it.
+            ipv4: SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 1),
+            ipv6: None,
+            host_name: None,
+            dirport: None,
+        }
     }
 }
 
@@ -133,7 +164,7 @@ fn parse_address(value: &str, testing: bool) -> Result<Result<IpAddr, String>, S
 }
 
 /// A bare port number stands for both families, and 0 for none.
-fn parse_port(value: &str, is_directory: bool) -> Result<Vec<Port>, String> {
+fn parse_port(value: &str, door: Door) -> Result<Vec<Port>, String> {
     let mut words = value.split_ascii_whitespace();
     let place = words.next().unwrap_or("");
     let mut addresses: Vec<SocketAddr> = match (place.parse::<u16>(), place.parse()) {
@@ -162,7 +193,7 @@ fn parse_port(value: &str, is_directory: bool) -> Result<Vec<Port>, String> {
     let port = |(index, address)| Port {
         listener: Listener {
             address,
-            is_directory,
+            door,
             is_optional: index > 0,
         },
         listens,

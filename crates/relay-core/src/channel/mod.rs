@@ -77,6 +77,8 @@ pub(crate) struct Channel {
     pub(crate) wanted: Option<WantedId>,
     /// Whether it counts against the limits of its address.
     pub(crate) is_limited: bool,
+    /// Whether its client has proved, on some circuit, that it is an enclave.
+    pub(crate) is_attested: bool,
     /// Its CREATE2 cells that jobs have yet to answer.
     pub(crate) handshakes_out: usize,
     /// Whether its signing key has been compared with a quote.
@@ -126,6 +128,7 @@ impl Channel {
             address,
             wanted,
             is_limited: false,
+            is_attested: false,
             handshakes_out: 0,
             is_vetted: false,
             state: State::Handshaking {

@@ -120,8 +120,9 @@ pub(super) fn own_claims(config: &Config, keys: &Keys, directory: &Directory) ->
     claims.ntor_key = keys.onion().ntor_public.to_bytes();
     if let Some(authority) = &config.authority {
         claims.role = Role::Authority;
-        (claims.voting_key, claims.trust) = (authority.voting_key, authority.trust.clone());
+        claims.voting_key = authority.voting_key;
     }
+    claims.trust = config.trust.clone();
     claims.consensus = directory.newest().and_then(|newest| {
         Some(ConsensusMark {
             valid_after: newest.valid_after.try_into().ok()?,

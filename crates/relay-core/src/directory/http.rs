@@ -4,6 +4,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use miniz_oxide::inflate::decompress_to_vec_zlib_with_limit;
 
+use super::admission::{LONGEST_PROOF, PROOF_PATH};
 use super::referral::{AuthorityRole, Lane};
 
 /// The longest body that is accepted once inflated: several times today's consensus.
@@ -48,6 +49,7 @@ impl Gatherer {
                         let is_post = method == "POST";
                         let longest = authority
                             .and_then(|role| (role.longest_post)(path))
+                            .or((path == PROOF_PATH).then_some(LONGEST_PROOF))
                             .unwrap_or(longest_body);
                         let len = content_length(request.headers)
                             .filter(|&len| is_post && len <= longest);
@@ -104,6 +106,15 @@ pub fn post(path: &str, body: &[&[u8]]) -> Vec<u8> {
         body.len()
     );
     [head.as_bytes(), &body].concat()
+}
+
+/// Keeps a reason, which may quote the request, within a status line.
+pub(super) fn plain_reason(reason: &str) -> String {
+    let plain = |character: char| match character {
+        ' '..='~' => character.to_string(),
+        _ => character.escape_default().to_string(),
+    };
+    reason.chars().take(400).map(plain).collect()
 }
 
 pub(super) fn header<'a>(headers: &[httparse::Header<'a>], name: &str) -> Option<&'a str> {

@@ -38,7 +38,9 @@ pub(super) enum Refusal {
 
 pub(super) struct Library {
     pub(super) directory: Directory,
-    authorities: Vec<Authority>,
+    pub(super) authorities: Vec<Authority>,
+    /// A client serves nothing, and reads quotes.
+    pub(super) is_client: bool,
     trusted: Vec<RsaIdentity>,
     /// For each flavour, when each descriptor was last listed in a consensus.
     last_listed: [HashMap<DocumentId, u64>; 2],
@@ -56,6 +58,7 @@ impl Library {
         Self {
             directory: Directory::default(),
             authorities: authorities.into(),
+            is_client: false,
             trusted,
             last_listed: Default::default(),
             claimed_keys: HashMap::new(),
@@ -87,7 +90,9 @@ impl Library {
             let is_resident = matches!(
                 kind,
                 Kind::Certificate | Kind::Descriptor(Flavor::Microdesc)
-            );
+            ) || (self.is_client
+                && str::from_utf8(contents)
+                    .is_ok_and(|text| attestation::claims_in(text).is_some()));
             let size = ENTRY_SIZE + if is_resident { contents.len() } else { 0 };
             let Some(left) = room.checked_sub(size) else {
                 continue;
@@ -188,7 +193,9 @@ impl Library {
             .map(|id| (*id, consensus.valid_until));
         self.last_listed[flavor as usize].extend(listed);
         let shelf = &mut self.directory.shelves[flavor as usize];
-        self.archives[flavor as usize].add(flavor, &consensus, shelf, &mut self.changes);
+        if !self.is_client {
+            self.archives[flavor as usize].add(flavor, &consensus, shelf, &mut self.changes);
+        }
         shelf.consensus = Some(consensus.clone());
         if let Some(newest) = self.directory.newest() {
             self.directory.params = newest.params.clone();
@@ -222,7 +229,10 @@ impl Library {
                 let relays = checked.relays().iter();
                 Consensus {
                     text: Bytes::copy_from_slice(text.as_bytes()),
-                    deflated: compress_to_vec_zlib(text.as_bytes(), 6).into(),
+                    deflated: match self.is_client {
+                        true => Bytes::new(),
+                        false => compress_to_vec_zlib(text.as_bytes(), 6).into(),
+                    },
                     digest: archive::signed_digest(text),
                     roster: Roster::new(
                         &self.authorities,
@@ -353,8 +363,10 @@ impl Library {
         descriptors.insert(
             id,
             match flavor {
-                Flavor::Microdesc => Item::Here(Bytes::copy_from_slice(text.as_bytes())),
-                Flavor::Full => Item::Outside(Kind::Descriptor(flavor), id),
+                Flavor::Full if !(self.is_client && self.claimed_keys.contains_key(&id)) => {
+                    Item::Outside(Kind::Descriptor(flavor), id)
+                }
+                _ => Item::Here(Bytes::copy_from_slice(text.as_bytes())),
             },
         );
     }

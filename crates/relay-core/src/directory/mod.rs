@@ -1,5 +1,6 @@
 //! The directory (dir-spec): publishing our descriptor, and fetching and serving everyone's.
 
+pub(crate) mod admission;
 mod agent;
 mod archive;
 mod attestation;
@@ -27,7 +28,7 @@ use bytes::Bytes;
 use tor_llcrypto::pk::rsa::RsaIdentity;
 use tor_netdoc::doc::authcert::{AuthCert, AuthCertKeyIds};
 
-pub use agent::{DirectoryAction, DirectoryAgent, RequestId, Server};
+pub use agent::{ClientDirectory, DirectoryAction, DirectoryAgent, RequestId, Server};
 pub use attestation::{Evidence, QuotedRelay};
 pub use authority::Authority;
 #[cfg(any(test, feature = "testing"))]
@@ -71,6 +72,8 @@ pub struct Directory {
     own: Option<Arc<descriptor::Signed>>,
     /// What our own quote verifies with.
     collateral: Option<Bytes>,
+    /// That, the quote and the claims, as [`admission`] sends them.
+    evidence: Option<Bytes>,
     /// The present and the next signing key of each listed relay that publishes a quote.
     quoted_keys: Arc<HashMap<RsaIdentity, [[u8; 32]; 2]>>,
 }
@@ -82,6 +85,15 @@ struct Shelf {
     descriptors: Arc<HashMap<DocumentId, Item>>,
     /// The ways to the consensus from older ones, by their [`Consensus::digest`].
     diffs: Arc<HashMap<DocumentId, Prepared>>,
+}
+
+impl Shelf {
+    fn resident(&self, id: &DocumentId) -> Option<&str> {
+        match self.descriptors.get(id)? {
+            Item::Here(text) => str::from_utf8(text).ok(),
+            Item::Outside(..) => None,
+        }
+    }
 }
 
 /// A document that is asked for by itself.
@@ -118,6 +130,19 @@ impl Directory {
     /// The text of the newest consensus of this flavour.
     pub fn consensus(&self, flavor: Flavor) -> Option<&str> {
         str::from_utf8(&self.shelf(flavor).consensus.as_ref()?.text).ok()
+    }
+
+    /// The microdescriptor with this digest.
+    pub fn microdescriptor(&self, digest: &[u8; 32]) -> Option<&str> {
+        self.shelf(Flavor::Microdesc).resident(digest)
+    }
+
+    /// In a client, the digest and the text of each listed descriptor that has a quote.
+    #[doc(hidden)]
+    pub fn quoted_descriptors(&self) -> impl Iterator<Item = (&[u8; 32], &str)> {
+        let shelf = self.shelf(Flavor::Full);
+        let listed = (shelf.consensus.iter()).flat_map(|consensus| consensus.relays.values());
+        listed.filter_map(|id| Some((id, shelf.resident(id)?)))
     }
 
     pub(crate) fn params(&self) -> &Arc<Params> {

@@ -1,9 +1,8 @@
 //! Requests that are for the directory authority in the same program, if there is one.
 
-use std::fmt::Write;
 use std::sync::Arc;
 
-use attest::{Trust, WorkingKey};
+use attest::WorkingKey;
 use bytes::Bytes;
 
 use super::{Ticket, http};
@@ -18,8 +17,6 @@ pub struct AuthorityRole {
     pub longest_post: fn(&str) -> Option<usize>,
     /// For its claims.
     pub voting_key: Option<WorkingKey>,
-    /// Likewise.
-    pub trust: Trust,
 }
 
 /// A request for the authority. Answer every one with [`Referral::answer`].
@@ -51,13 +48,12 @@ pub(super) enum Lane {
 }
 
 impl AuthorityRole {
-    /// With no voting key, and no demands.
+    /// With no voting key.
     pub fn new(dirport: u16, longest_post: fn(&str) -> Option<usize>) -> Self {
         Self {
             dirport,
             longest_post,
             voting_key: None,
-            trust: Trust::default(),
         }
     }
 
@@ -116,18 +112,10 @@ impl Referral {
 
     /// With the status 404, the relay looks in its own cache.
     pub fn answer(self, status: u16, reason: &str, documents: Vec<Arc<str>>) -> Reply {
-        // A reason may quote the request, and must stay within the status line.
-        let mut plain = String::new();
-        for character in reason.chars().take(400) {
-            let _ = match character {
-                ' '..='~' => plain.write_char(character),
-                _ => write!(plain, "{}", character.escape_default()),
-            };
-        }
         Reply {
             id: self.id,
             status,
-            reason: plain,
+            reason: http::plain_reason(reason),
             documents,
         }
     }

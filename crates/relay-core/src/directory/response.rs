@@ -33,6 +33,8 @@ pub(crate) struct Response {
     /// The bytes that belong to this response alone.
     owned: usize,
     pub(super) rest: Option<Remainder>,
+    /// The request was a good proof, so its circuit may read a private directory.
+    pub(crate) admits: bool,
 }
 
 /// The documents that are still to come.
@@ -148,6 +150,7 @@ impl Remainder {
             parts: parts.into(),
             owned,
             rest: (!is_last).then_some(self),
+            admits: false,
         }
     }
 }

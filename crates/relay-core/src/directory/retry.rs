@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rand::RngExt;
 
-use crate::{Config, Now};
+use crate::Now;
 
 /// A request that is repeated, with growing and random pauses, until it works.
 #[derive(Clone, Default)]
@@ -28,8 +28,8 @@ impl Retry {
     }
 
     /// Gives the pause before the next try.
-    pub(super) fn fail(&mut self, now: Now, config: &Config) -> Duration {
-        let (first, longest) = if config.testing_network {
+    pub(super) fn fail(&mut self, now: Now, is_test_network: bool) -> Duration {
+        let (first, longest) = if is_test_network {
             (500, 3000)
         } else {
             (4000, 1_200_000)

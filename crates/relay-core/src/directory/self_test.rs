@@ -57,7 +57,7 @@ impl Tester {
         else {
             return Vec::new();
         };
-        self.retry.fail(now, config);
+        self.retry.fail(now, config.testing_network);
         let id = keys.credentials().id;
         let test = roster
             .pick(id.rsa, orport.is_ipv6())

@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
+use attest::Policy;
 use base64ct::{Base64Unpadded, Encoding};
 use bytes::Bytes;
 use httparse::Header;
 use tor_llcrypto::pk::rsa::RsaIdentity;
 use tor_netdoc::doc::authcert::AuthCertKeyIds;
 
+use super::admission::{self, EVIDENCE_PATH, PROOF_PATH};
 use super::descriptor::Document;
 use super::record::Item;
 use super::referral::Reply;
@@ -17,12 +19,14 @@ use super::{
     Directory, DocumentId, Flavor, Prepared, REASONABLY_LIVE, Response, document_id, http,
 };
 use crate::Now;
+use crate::circuit::Binding;
 use crate::context::Context;
 use crate::onion::OnionDescriptors;
 
 type Status = (u16, &'static str);
 const BAD_REQUEST: Status = (400, "Bad request");
 const NOT_FOUND: Status = (404, "Not found");
+const PRIVATE: Status = (403, "Only attested enclaves may know this network's relays");
 
 /// A body, its type and its encoding.
 type Body = (Response, &'static str, &'static str);
@@ -47,6 +51,10 @@ pub(crate) struct Request {
     reply: Option<Reply>,
     front_page: Option<Arc<str>>,
     own_identity: RsaIdentity,
+    /// Set if the directory is private.
+    demands: Option<Policy>,
+    /// That of its circuit, and whether a proof has come on it.
+    circuit: Option<(Binding, bool)>,
     now: Now,
 }
 
@@ -62,6 +70,8 @@ impl Request {
             reply: None,
             front_page: cx.config.front_page.clone(),
             own_identity: cx.keys.credentials().id.rsa,
+            demands: (cx.config.trust.only_attested_clients).then(|| admission::policy(&cx.config)),
+            circuit: None,
             now: cx.now,
         }
     }
@@ -74,8 +84,22 @@ impl Request {
         }
     }
 
+    pub(crate) fn on(self, circuit: Option<(Binding, bool)>) -> Self {
+        Self { circuit, ..self }
+    }
+
     pub(crate) fn answer(self) -> Response {
         let date = http::date(self.now.unix());
+        if let Some(verdict) = self.judge_proof() {
+            let status = match &verdict {
+                Ok(()) => "200 OK".into(),
+                Err(cause) => format!("403 Not attested: {}", http::plain_reason(cause)),
+            };
+            let mut response =
+                Response::ready(format!("HTTP/1.0 {status}\r\nDate: {date}\r\n\r\n").into());
+            response.admits = verdict.is_ok();
+            return response;
+        }
         let reply = self
             .reply
             .as_ref()
@@ -90,6 +114,24 @@ impl Request {
             }
         };
         body.after(format!("HTTP/1.0 {head}\r\nDate: {date}\r\n\r\n").into())
+    }
+
+    /// `None` if the request is no proof, or none is wanted.
+    fn judge_proof(&self) -> Option<Result<(), String>> {
+        let policy = self.demands.as_ref()?;
+        let (PROOF_PATH, Some(proof), _) = http::split_request(&self.bytes)? else {
+            return None;
+        };
+        Some(match self.circuit {
+            Some((binding, _)) => admission::check_proof(policy, proof, &binding, self.now.wall()),
+            None => Err("a proof has to come on a circuit".into()),
+        })
+    }
+
+    fn withholds(&self, path: &str) -> bool {
+        self.demands.is_some()
+            && admission::is_private(path)
+            && !matches!(self.circuit, Some((_, true)))
     }
 
     fn body(&self) -> Result<Body, Status> {
@@ -112,6 +154,14 @@ impl Request {
                     Some(_) => (413, "The upload is too long"),
                     None => (411, "The upload needs a Content-Length"),
                 })
+            }
+            (Some("GET"), ..) if self.withholds(path) => Err(PRIVATE),
+            (Some("GET"), ..) if self.demands.is_some() && path.starts_with(EVIDENCE_PATH) => {
+                let evidence = self.directory.evidence.clone();
+                Ok(plain(
+                    evidence.ok_or((503, "There is no quote yet"))?,
+                    "text/plain",
+                ))
             }
             (Some("GET"), "/", _) => {
                 let page = self.front_page.as_ref().ok_or(NOT_FOUND)?;

@@ -55,6 +55,8 @@ pub(crate) struct Edge {
     replies: Replies,
     /// Whether the relay has it on its list to be flushed.
     pub(crate) is_listed: bool,
+    /// Whether an enclave has proved that it is at the other end.
+    pub(crate) is_admitted: bool,
 }
 
 type Replies = VecDeque<(StreamId, AnyRelayMsg)>;
@@ -72,6 +74,7 @@ impl Edge {
             ready: VecDeque::new(),
             replies: VecDeque::new(),
             is_listed: false,
+            is_admitted: false,
         }
     }
 

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use super::Relay;
 use crate::directory::{Access, Client, Errand, Request, Response, Task, Ticket};
+use crate::exit::EdgeKey;
 use crate::job::Work;
 use crate::limits::memory;
 use crate::sockets::Owner;
@@ -65,7 +66,16 @@ impl Relay {
                     } => Access::Anonymous,
                     _ => Access::Direct,
                 };
-                let request = Request::new(cx, bytes, access).answered(reply);
+                let circuit = match client {
+                    Client::Stream { edge, .. } => self.edges.get(edge).and_then(|edge| {
+                        Some((
+                            self.circuits.get(edge.circuit)?.binding()?,
+                            edge.is_admitted,
+                        ))
+                    }),
+                    Client::Port { .. } => None,
+                };
+                let request = Request::new(cx, bytes, access).on(circuit).answered(reply);
                 cx.run(Work::Serve(ticket, Task::Answer(Box::new(request))));
             }
             Some((ticket, Errand::Continue(rest))) => {
@@ -79,13 +89,28 @@ impl Relay {
 
     pub(super) fn served(&mut self, ticket: Ticket, response: Response) {
         self.cx.budget.queue(response.footprint());
+        let admits = response.admits;
         match self.cx.desk.served(ticket, response) {
             Some(Client::Stream { edge, id, .. }) => {
+                if admits {
+                    self.admit(edge);
+                }
                 self.with_edge(edge, |edge, cx| edge.advance(cx, id))
             }
             Some(Client::Port { conn, .. }) => self.cx.sockets.schedule(conn),
             None => {}
         }
+    }
+
+    fn admit(&mut self, edge: EdgeKey) -> Option<()> {
+        let edge = self.edges.get_mut(edge)?;
+        edge.is_admitted = true;
+        let circuit = self
+            .circuits
+            .get(edge.circuit)
+            .filter(|circuit| circuit.is_first_hop())?;
+        self.channels.get_mut(circuit.previous.channel)?.is_attested = true;
+        Some(())
     }
 
     pub(super) fn close_request(&mut self, ticket: Ticket) {

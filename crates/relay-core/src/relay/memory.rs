@@ -34,7 +34,7 @@ impl Relay {
 
     /// Frees idle buffers and adds up the rest. If that is too much, closes whatever holds the
     /// oldest data, which is what defeats a client that asks and never reads (Jansen et al., "The
-    /// Sniper Attack").
+    /// Sniper Attack"). Attested clients go last.
     pub(super) fn audit(&mut self) {
         let mut fixed = self.circuits.len() * memory::CIRCUIT;
         let (mut queues, mut hoarders) = (Vec::new(), Vec::new());
@@ -54,7 +54,7 @@ impl Relay {
                     .and_then(|peer| peer.id)
                     .is_some_and(is_listed)
             {
-                hoarders.push((share, key));
+                hoarders.push((!channel.is_attested, share, key));
             }
             queues.extend(channel.backlog().map(|(circuit, bytes, since)| {
                 (
@@ -91,7 +91,7 @@ impl Relay {
         let mut closed = 0;
         hoarders.sort_unstable();
         while self.cx.budget.is_crowded_by(fixed)
-            && let Some((share, key)) = hoarders.pop()
+            && let Some((_, share, key)) = hoarders.pop()
         {
             self.close_channel(key, None);
             fixed = fixed.saturating_sub(share);
@@ -99,8 +99,12 @@ impl Relay {
         }
         let mut total = fixed + queues.iter().map(|(_, bytes, _)| bytes).sum::<usize>();
         if total > self.cx.budget.target() {
-            queues.sort_unstable_by_key(|&(since, bytes, _)| {
-                (since.as_secs(), std::cmp::Reverse(bytes))
+            queues.sort_by_cached_key(|&(since, bytes, holder)| {
+                (
+                    self.is_attested(holder),
+                    since.as_secs(),
+                    std::cmp::Reverse(bytes),
+                )
             });
             for (_, bytes, holder) in queues {
                 if total <= self.cx.budget.target() {
@@ -123,6 +127,20 @@ impl Relay {
             self.cx.overload.note(self.cx.now);
             self.cx.notify(Notice::MemoryShed { closed });
         }
+    }
+
+    fn is_attested(&mut self, holder: Holder) -> bool {
+        let channel = match holder {
+            Holder::Circuit(key) => self
+                .circuits
+                .get(key)
+                .map(|circuit| circuit.previous.channel),
+            Holder::Channel(key) | Holder::Socket(_, Owner::Channel(key)) => Some(key),
+            _ => None,
+        };
+        channel
+            .and_then(|key| self.channels.get_mut(key))
+            .is_some_and(|channel| channel.is_attested)
     }
 
     fn evict(&mut self, holder: Holder) {

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use host_runner::keys::{Passphrase, Unlock};
+use host_runner::testnet::Plan;
 
 use crate::tools::Tool;
 
@@ -11,6 +12,7 @@ pub(crate) enum Command {
     Help,
     Version,
     Tool(Tool),
+    Testnet(Plan),
     Relay(Relay),
 }
 
@@ -40,6 +42,9 @@ impl Command {
     /// An error says what the mistake is.
     pub(crate) fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Self, String> {
         let mut arguments = arguments.peekable();
+        if arguments.next_if(|first| first == "testnet").is_some() {
+            return Ok(Plan::parse(arguments)?.map_or(Self::Help, Self::Testnet));
+        }
         if let Some(name) = arguments.next_if(|first| Tool::is_named(first)) {
             let rest = arguments.map(text).collect::<Result<Vec<_>, _>>()?;
             if rest

@@ -31,6 +31,7 @@ fn execute(command: Command) -> Result<ExitCode, Error> {
         Command::Help => print(include_str!("help.txt").trim_end()),
         Command::Version => print(concat!("Sealion version ", env!("CARGO_PKG_VERSION"), ".")),
         Command::Tool(tool) => return tool.run(),
+        Command::Testnet(plan) => return plan.run(),
         Command::Relay(relay) => do_task(&relay)?,
     }
     Ok(ExitCode::SUCCESS)
@@ -42,6 +43,8 @@ fn do_task(relay: &Relay) -> Result<(), Error> {
     match &relay.task {
         Task::Run => host_runner::run(config()?)?,
         Task::VerifyConfig => config().map(|_| print("Configuration was valid"))?,
+        Task::ListFingerprint { .. }
+            if host_runner::recover_services(&config()?, &relay.unlock)? => {}
         Task::ListFingerprint { is_ed25519 } => {
             let Fingerprints {
                 nickname,

@@ -54,7 +54,8 @@ impl Rig {
         let (host, failures) = Host::new(log, data, name_servers, Default::default()).unwrap();
         let listener = listen("127.0.0.1:0".parse().unwrap()).unwrap();
         let orport = listener.local_addr().unwrap();
-        let links = HostLink::all(&host, vec![(listener, false)], settings()).unwrap();
+        let links =
+            HostLink::all(&host, vec![(listener, host_link::Door::Or)], settings()).unwrap();
         let [mut control, relay, jobs] = links.map(End::new);
         assert_eq!(control.message(), ToEnclave::Settings(settings()));
         Self {

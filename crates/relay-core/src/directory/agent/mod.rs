@@ -1,19 +1,19 @@
 //! Decides what to ask the authorities for, and when.
 
+mod client;
 mod downloads;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::fmt;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use tor_netdoc::doc::authcert::AuthCertKeyIds;
-
-use super::library::Library;
+pub use self::client::ClientDirectory;
+use self::downloads::{Asker, Downloads};
+use super::admission::{self, Passport};
 use super::publisher::Publisher;
-use super::retry::Retry;
 use super::self_test::Tester;
-use super::{Authority, Directory, Evidence, Flavor, SelfTest, archive, attestation, http};
+use super::{Authority, Directory, Evidence, SelfTest, attestation, http};
 use crate::limits::Wakefulness;
 use crate::{Config, ConfigError, KeyError, Keys, Notice, Now, Report};
 
@@ -73,40 +73,13 @@ pub struct DirectoryAgent {
     /// As it was given, and with the addresses that the relay has found.
     given: Config,
     config: Config,
-    library: Library,
+    downloads: Downloads,
     publisher: Publisher,
     /// For IPv4 and for IPv6.
     testers: [Tester; 2],
-    /// By [`Flavor`].
-    fetches: [Fetch; 2],
-    /// What each request is for, and who has it.
-    requests: HashMap<RequestId, (Errand, Server)>,
-    last_request: u64,
+    /// For each that is under way, the authority's index and the descriptor's time.
+    uploads: HashMap<RequestId, (usize, u64)>,
     last_review: Duration,
-    has_news: bool,
-    is_loading: bool,
-    actions: VecDeque<DirectoryAction>,
-}
-
-#[derive(Default)]
-struct Fetch {
-    consensus: Retry,
-    /// The certificates and descriptors that the consensus names.
-    references: Retry,
-    has_succeeded: bool,
-    /// The last diff did not apply, so the whole consensus is asked for.
-    shuns_diffs: bool,
-    /// This relay is an authority, which is asked until it has nothing more to give.
-    asks_itself: bool,
-}
-
-enum Errand {
-    Consensus(Flavor),
-    /// With the consensus that waits for them, if it is not yet verified.
-    Certificates(Flavor, Vec<AuthCertKeyIds>, Option<String>),
-    Descriptors(Flavor),
-    /// With the authority's index, and the time at which the descriptor was published.
-    Upload(usize, u64),
 }
 
 impl DirectoryAgent {
@@ -114,45 +87,33 @@ impl DirectoryAgent {
     /// authority tests a new relay at once, and not again for 20 minutes.
     pub fn new(config: Config, keys: Keys, now: Now) -> Result<Self, ConfigError> {
         config.check()?;
-        let mut fetches = <[Fetch; 2]>::default();
-        fetches
-            .iter_mut()
-            .for_each(|fetch| fetch.consensus.start_in(now, Duration::ZERO));
+        let own = keys.credentials().id.rsa;
+        let asker = match (config.is_bridge, &config.authority) {
+            (true, _) => Asker::Bridge(own),
+            (_, Some(_)) => Asker::Authority(own),
+            _ => Asker::Cache(own),
+        };
         Ok(Self {
-            library: Library::new(&config.authorities),
+            downloads: Downloads::new(&config, asker, now),
             publisher: Publisher::new(&config, keys, now),
             config: config.completed(Default::default()),
             given: config,
             testers: Default::default(),
-            fetches,
-            requests: HashMap::new(),
-            last_request: 0,
+            uploads: HashMap::new(),
             last_review: now.monotonic(),
-            has_news: false,
-            is_loading: false,
-            actions: VecDeque::new(),
         })
     }
 
     /// Takes back the records of [`DirectoryAction::Store`], in any order, before anything else.
     /// Consensuses and certificates are verified again, and descriptors by their digests alone.
     pub fn restore(&mut self, now: Now, records: impl IntoIterator<Item = Vec<u8>>) {
-        let consensuses = self
-            .library
+        self.downloads
             .restore(now, records, self.config.memory_limit / 2);
-        for (flavor, text) in Flavor::ALL.into_iter().zip(consensuses) {
-            if let Some(Ok(consensus)) =
-                text.map(|text| self.library.add_consensus(now, flavor, &text))
-            {
-                self.adopt(now, flavor, &consensus);
-            }
-        }
-        self.library.changes.retain(|(_, record)| record.is_none());
     }
 
     /// The documents so far.
     pub fn directory(&self) -> &Directory {
-        &self.library.directory
+        &self.downloads.library.directory
     }
 
     /// Uses renewed keys from now on, and republishes if they show in the descriptor.
@@ -183,60 +144,65 @@ impl DirectoryAgent {
     /// What an enclave can claim for this relay now, if anything. A bridge claims nothing, and nor
     /// does a relay with an offline signing key or interim onion keys.
     pub fn claims(&self) -> Option<attest::Claims> {
-        attestation::own_claims(&self.config, &self.publisher.keys, &self.library.directory)
+        attestation::own_claims(
+            &self.config,
+            &self.publisher.keys,
+            &self.downloads.library.directory,
+        )
     }
 
     /// Publishes a quote from now on, or stops doing so, and says whether one will be published.
     /// It is left out while its claims name other keys, or the descriptor has no room for it.
     pub fn set_evidence(&mut self, evidence: Option<Evidence>) -> bool {
-        self.library.directory.collateral = evidence
+        self.downloads.library.directory.collateral = evidence
             .as_ref()
             .map(|evidence| evidence.collateral.to_json().into());
+        self.downloads.library.directory.evidence = evidence.as_ref().map(admission::encode);
         self.publisher.is_outdated |= self.publisher.evidence != evidence;
         self.publisher.evidence = evidence;
-        self.has_news = true;
+        self.downloads.has_news = true;
         self.publisher
-            .profile(&self.config, &self.library.directory)
+            .profile(&self.config, &self.downloads.library.directory)
             .1
+    }
+
+    /// What gets this relay the directory from others that keep it private, once it has a quote.
+    #[doc(hidden)]
+    pub fn passport(&self) -> Option<Passport> {
+        Passport::new(self.directory(), self.publisher.keys.signing())
     }
 
     /// The authority in this program has made a consensus, and is to be asked for it at once.
     pub fn fetch_own_consensus(&mut self, now: Now) {
-        for fetch in &mut self.fetches {
-            fetch.consensus.start_in(now, Duration::ZERO);
-            fetch.asks_itself = true;
-        }
+        self.downloads.ask_itself(now);
     }
 
     /// Takes the record of [`DirectoryAction::Load`], or `None` if it is lost.
     pub fn handle_loaded(&mut self, record: Option<&[u8]>) {
-        self.is_loading = false;
-        self.has_news |= record.is_some_and(|record| self.library.add_base(record));
+        self.downloads.handle_loaded(record);
     }
 
     /// Starts whatever is due. Call it after the other methods, and at
     /// [`DirectoryAgent::poll_timeout`]. It fails only if the descriptor cannot be signed.
     pub fn handle_timeout(&mut self, now: Now) -> Result<(), KeyError> {
         self.last_review = now.monotonic();
-        if let Some(signed) = self
-            .publisher
-            .renew(now, &self.config, &self.library.directory)?
+        if let Some(signed) =
+            self.publisher
+                .renew(now, &self.config, &self.downloads.library.directory)?
         {
-            self.library.directory.own = Some(signed);
-            self.has_news = true;
+            self.downloads.library.directory.own = Some(signed);
+            self.downloads.has_news = true;
         }
         for authority in 0..self.config.authorities.len() {
             if !self.is_uploading_to(authority)
                 && self.publisher.uploads[authority].take_if_due(now)
-                && let Some(own) = &self.library.directory.own
+                && let Some(own) = &self.downloads.library.directory.own
             {
                 let request = http::post("/tor/", &[&own.descriptor.text, &own.extra_info.text]);
                 let server = Server::of(&self.config.authorities[authority]);
-                self.send(
-                    Errand::Upload(authority, own.status.published),
-                    server,
-                    request,
-                );
+                let upload = (authority, own.status.published);
+                self.uploads
+                    .insert(self.downloads.request(server, request), upload);
             }
         }
         if self.is_asleep() {
@@ -250,110 +216,35 @@ impl DirectoryAgent {
                 .orports()
                 .nth(family)
                 .filter(|orport| !is_proven && !orport.ip().is_unspecified());
-            let world = (&self.config, &self.publisher.keys, &self.library.directory);
-            self.actions.extend(tester.poll(now, unproven, world));
+            let world = (
+                &self.config,
+                &self.publisher.keys,
+                &self.downloads.library.directory,
+            );
+            let action = tester.poll(now, unproven, world);
+            self.downloads.actions.extend(action);
         }
-        for flavor in Flavor::ALL {
-            if self.fetches[flavor as usize].consensus.take_if_due(now) {
-                self.fetch_consensus(flavor);
-            }
-            if self.fetches[flavor as usize].references.take_if_due(now) {
-                self.fetch_references(flavor);
-            }
-        }
+        self.downloads.handle_timeout(now);
         Ok(())
     }
 
     /// Takes the whole HTTP response to a request, or why there is none.
     pub fn handle_response(&mut self, now: Now, id: RequestId, response: Result<&[u8], &str>) {
-        let Some((errand, server)) = self.requests.remove(&id) else {
-            return;
-        };
         let body = response.map_err(str::to_owned).and_then(http::body);
-        let (flavor, is_consensus, outcome) = match errand {
-            Errand::Upload(authority, published) => {
-                return self.uploaded(now, authority, published, body.err());
-            }
-            Errand::Consensus(flavor) => {
-                let base = self.library.directory.shelf(flavor).consensus.as_deref();
-                let text =
-                    body.map(|text| text.map(|text| archive::expand(text, base)).transpose());
-                self.fetches[flavor as usize].shuns_diffs |= matches!(text, Ok(Err(_)));
-                let outcome = text
-                    .flatten()
-                    .and_then(|text| self.consider(now, flavor, text, Some(server.clone())));
-                (flavor, true, outcome)
-            }
-            Errand::Certificates(flavor, wanted, waiting) => {
-                let add = |text: Option<String>| {
-                    self.library
-                        .add_certificates(&text.unwrap_or_default(), |ids| wanted.contains(ids))
-                };
-                let (is_consensus, added) = (waiting.is_some(), body.map(add));
-                let outcome = added.and_then(|added| match waiting {
-                    Some(_) => self.consider(now, flavor, waiting, None),
-                    None => self.references_added(now, flavor, added),
-                });
-                (flavor, is_consensus, outcome)
-            }
-            Errand::Descriptors(flavor) => {
-                let added = body.map(|text| {
-                    self.library
-                        .add_descriptors(flavor, &text.unwrap_or_default())
-                });
-                (
-                    flavor,
-                    false,
-                    added.and_then(|added| self.references_added(now, flavor, added)),
-                )
-            }
-        };
-        if let Err(cause) = outcome {
-            let fetch = &mut self.fetches[flavor as usize];
-            let retry = if is_consensus {
-                &mut fetch.consensus
-            } else {
-                &mut fetch.references
-            };
-            if server.identity == self.publisher.keys.credentials().id.rsa.to_bytes()
-                && std::mem::take(&mut fetch.asks_itself)
-            {
-                return retry.start_in(now, Duration::ZERO);
-            }
-            retry.fail(now, &self.config);
-            let (authority, failures) = (server.name, retry.failures);
-            self.notify(Notice::FetchFailed {
-                authority,
-                cause,
-                failures,
-            });
+        match self.uploads.remove(&id) {
+            Some((authority, published)) => self.uploaded(now, authority, published, body.err()),
+            None => self.downloads.handle_response(now, id, body),
         }
     }
 
     /// The next thing to do.
     pub fn poll_action(&mut self) -> Option<DirectoryAction> {
-        if std::mem::take(&mut self.has_news) {
-            return Some(DirectoryAction::Serve(self.library.directory.clone()));
-        }
-        match self.library.changes.pop_front() {
-            Some((name, Some(record))) => Some(DirectoryAction::Store(name, record)),
-            Some((name, None)) => Some(DirectoryAction::Forget(name)),
-            None if self.actions.is_empty() && !self.is_loading => {
-                let name = self.library.next_base()?;
-                self.is_loading = true;
-                Some(DirectoryAction::Load(name))
-            }
-            None => self.actions.pop_front(),
-        }
+        self.downloads.poll_action()
     }
 
     /// When, on the monotonic clock, to call [`DirectoryAgent::handle_timeout`].
     pub fn poll_timeout(&self) -> Duration {
-        let fetches = self
-            .fetches
-            .iter()
-            .flat_map(|fetch| [&fetch.consensus, &fetch.references]);
-        let errands = fetches
+        let errands = (self.downloads.retries())
             .chain(self.testers.iter().map(|tester| &tester.retry))
             .filter(|_| !self.is_asleep());
         let uploads = self.publisher.uploads.iter().enumerate();
@@ -370,9 +261,7 @@ impl DirectoryAgent {
 
     /// One at a time, or a host that answers none could make them pile up.
     fn is_uploading_to(&self, authority: usize) -> bool {
-        self.requests
-            .values()
-            .any(|(errand, _)| matches!(errand, Errand::Upload(to, _) if *to == authority))
+        self.uploads.values().any(|(to, _)| *to == authority)
     }
 
     fn is_asleep(&self) -> bool {
@@ -382,16 +271,17 @@ impl DirectoryAgent {
     fn uploaded(&mut self, now: Now, index: usize, published: u64, failure: Option<String>) {
         let authority = self.config.authorities[index].nickname.clone();
         let is_current = self
+            .downloads
             .library
             .directory
             .own
             .as_ref()
             .is_some_and(|own| own.status.published == published);
         match failure {
-            None => self.notify(Notice::Published { authority }),
+            None => self.downloads.notify(Notice::Published { authority }),
             Some(cause) if is_current => {
-                let retry = self.publisher.uploads[index].fail(now, &self.config);
-                self.notify(Notice::PublishFailed {
+                let retry = self.publisher.uploads[index].fail(now, self.config.testing_network);
+                self.downloads.notify(Notice::PublishFailed {
                     authority,
                     cause,
                     retry,
@@ -399,18 +289,6 @@ impl DirectoryAgent {
             }
             Some(_) => {}
         }
-    }
-
-    fn send(&mut self, errand: Errand, server: Server, request: Vec<u8>) {
-        self.last_request += 1;
-        let id = RequestId(self.last_request);
-        self.requests.insert(id, (errand, server.clone()));
-        self.actions
-            .push_back(DirectoryAction::Request(id, server, request));
-    }
-
-    fn notify(&mut self, notice: Notice) {
-        self.actions.push_back(DirectoryAction::Notify(notice));
     }
 }
 

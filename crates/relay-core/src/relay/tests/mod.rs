@@ -8,6 +8,7 @@ mod limits;
 mod lookups;
 mod onion;
 mod presence;
+mod private;
 mod referrals;
 mod streams;
 

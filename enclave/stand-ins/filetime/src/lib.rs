@@ -1,0 +1,1 @@
+//! `tor-persist` depends on this for a feature that is off, and calls nothing in it.
