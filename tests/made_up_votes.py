@@ -18,7 +18,8 @@ PLATFORMS = ("0.4.09.11", "0.4.9.11 (rx)", "0.4.9.11 (r5)", "0.4.x", *VERSIONS)
 SUMMARIES = ("reject 1-65535", "accept 80,443", "reject 25,119,135-139,445,563")
 USUAL_FLAGS = ("Exit", "Fast", "Guard", "HSDir", "Running", "Stable", "V2Dir", "Valid")
 RARE_FLAGS = ("BadExit", "Enclave", "MiddleOnly", "Named", "Unnamed")
-PARAMETERS = ("AuthDirNumSRVAgreements", "a", "a1", "bwweightscale", "maxunmeasuredbw")
+# Not AuthDirNumSRVAgreements: after a failed round, C tor applies that one in other rounds.
+PARAMETERS = ("a", "a1", "bwweightscale", "maxunmeasuredbw")
 ADDRESSES = ("[2001:db8::1]:443", "[2001:db8::1]:9001", "[2001:db8:0:0:1::2]:443", "[::1:2]:443")
 
 

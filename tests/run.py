@@ -13,6 +13,7 @@ from pathlib import Path
 
 import arti
 import attestation
+import clients
 import enclaves
 import exit_rules
 import floods
@@ -21,8 +22,10 @@ import lifecycle
 import mixed
 import orport
 import presence
+import private
 import protocols
 import puppets
+import testnet
 from tornet import Failure, Network, NodeSpec, Role, enter_private_network, interop
 from tornet.interop import FOREIGN
 
@@ -75,6 +78,7 @@ SUITES = (
         {
             **interop.RELAY_CHECKS,
             "three-hops": interop.carries(("foreign1", "foreign2", FOREIGN)),
+            "attested-client": clients.check_c_tor_authorities,
             **protocols.CHECKS,
             **orport.CHECKS,
             **lifecycle.CHECKS,
@@ -98,8 +102,11 @@ SUITES = (
         {**attestation.CHECKS, **identity.CHECKS},
         needs_enclave=True,
     ),
+    Suite("clients", clients.ClientNetwork, clients.CHECKS, needs_enclave=True),
     Suite("mixed", mixed.MixedNetwork, mixed.CHECKS, needs_enclave=True),
     Suite("enclaves", enclaves.EnclaveNetwork, enclaves.CHECKS, needs_enclave=True),
+    Suite("private", private.PrivateNetwork, private.CHECKS, needs_enclave=True),
+    Suite("testnet", testnet.NoNetwork, testnet.CHECKS, needs_enclave=True),
     Suite("puppets", puppets.PuppetNetwork, puppets.CHECKS),
     Suite(
         "arti",

@@ -1,4 +1,4 @@
-"""Long runs of Sealion's authorities beside C tor's. Each takes up to a quarter of an hour."""
+"""Long runs of Sealion's authorities and onion service. Each takes up to a quarter of an hour."""
 
 import argparse
 import contextlib
@@ -8,18 +8,20 @@ import sys
 import time
 from pathlib import Path
 
+import clients
 import mixed
 import puppets
 import rounds
 from mixed import NAMES, MixedNetwork
 from operating import await_log, fingerprint, reload
 from rounds import entries, get, item
-from tornet import Failure, NodeSpec, Role, directory, enter_private_network
+from tornet import Failure, NodeSpec, Role, directory, enter_private_network, interop
 from tornet.interop import FOREIGN
 from tornet.torrc import HOST
 from tornet.waiting import require
 
 ROUNDS = 30
+VISITS = 20
 # A value that all have revealed takes the rest of a run of 24 rounds, and at worst half of another.
 LONGEST_WAIT = 40
 QUIET = "quiet"
@@ -133,10 +135,26 @@ def elections(network: puppets.PuppetNetwork) -> str:
     return f"{len(weights)} elections gave C tor's bytes, with {len(set(weights))} sets of weights"
 
 
+def periods(network: clients.ClientNetwork) -> str:
+    """A time period is six minutes here. Each visitor is new, and so has to fetch a descriptor."""
+    folder = network.root / "site"
+    site = [f"HiddenServiceDir {folder}", f"HiddenServicePort 80 {network.traffic.port}"]
+    with clients.client(network, "service", *site, awaits="has published"):
+        address = (folder / "hostname").read_text().strip()
+        for visit in range(VISITS):
+            began, name = time.time(), f"visitor{visit}"
+            with interop.running_client(network, name, clients.TOR_CLIENT) as visitor:
+                network.await_directory(name)
+                clients.carry(network, visitor, address, port=80)
+            print(f"visit {visit + 1}: {time.time() - began:.0f} s", flush=True)
+            rounds.sleep_until(began + 30)
+    return f"{VISITS} new C tor clients reached the service, over two time periods or more"
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "run", choices=("one", "two", "elections"), help="how many of three are ours"
+        "run", choices=("one", "two", "elections", "periods"), help="docs/testing.md has each"
     )
     parser.add_argument("--agree", action="store_true", help="give all three the same options")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="leave torrcs and logs here")
@@ -147,6 +165,9 @@ def main() -> int:
         if args.run == "elections":
             with puppets.PuppetNetwork(command, keep=args.keep) as network:
                 print("PASS", elections(network))
+        elif args.run == "periods":
+            with clients.ClientNetwork(command, keep=args.keep) as network:
+                print("PASS", periods(network))
         else:
             with MixedNetwork(
                 command, 1 + (args.run == "two"), args.agree, keep=args.keep
