@@ -1,10 +1,13 @@
 """A relay's life in the network: finding its address, being reached, its quota, and bridges."""
 
 import contextlib
+import os
 import re
 import select
+import signal
 import socket
 import socketserver
+import time
 
 from operating import await_descriptor, await_log, fingerprint, is_published, log_of, running
 from tornet import Failure, Network, NodeSpec, Role, exchange, interop, socks
@@ -35,14 +38,19 @@ def _sealion(network: Network, name: str, *options: str, without: tuple[str, ...
 def check_self_test(network: Network) -> str:
     ports = (f"ORPort {OUTSIDE} NoListen IPv4Only", f"ORPort {HOST}:{INSIDE} NoAdvertise")
     spec = _sealion(network, "home", *ports, without=("Address", "ORPort", "AssumeReachable"))
-    with running(network, spec):
+    with running(network, spec) as node:
         await_log(network, "home", f"address is {HOST}")
         await_log(network, "home", "No other relay has reached")
         require(not is_published(network, "home"), "it published while it could not be reached")
 
+        # An authority that has helped in a failed test would skip its own for a minute, and then
+        # not try again for twenty.
+        os.kill(node.process.pid, signal.SIGSTOP)
+        time.sleep(63)
         router = socketserver.ThreadingTCPServer((HOST, OUTSIDE), Forwarder)
         router.daemon_threads = True
         network.serve(router)
+        os.kill(node.process.pid, signal.SIGCONT)
         await_log(network, "home", "is reachable from the outside")
         await_descriptor(network, "home", f"router home {HOST} {OUTSIDE} ")
         network.wait("it to be listed", lambda: network.consensus().usable("home"))
