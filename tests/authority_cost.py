@@ -15,6 +15,13 @@ VOTES = 9
 INTERVAL = 60
 
 
+def with_identities(vote: str) -> str:
+    """tor-netdoc refuses an entry with no Ed25519 identity, and checks no signature here."""
+    head, *entries = vote.replace("id ed25519 none\n", "").split("\nr ")
+    line = f"\nid ed25519 {'A' * 43}\n"
+    return "\nr ".join([head, *(e if "\nid " in e else e.replace("\n", line, 1) for e in entries)])
+
+
 def measure(network: PuppetNetwork, relays: int, flooders: int) -> str:
     """One round. The two real authorities' own votes, of two relays, count too."""
     election = Election(1, relays, 35, 0.03)
@@ -35,7 +42,7 @@ def measure(network: PuppetNetwork, relays: int, flooders: int) -> str:
         return f"{relays} relays: both signed the same in time, through {sum(answers)} requests"
     files = [network.root / f"vote{n}" for n in range(VOTES)]
     for file, vote in zip(files, votes, strict=True):
-        file.write_text(vote)
+        file.write_text(with_identities(vote))
     parsing = float(subprocess.check_output([os.environ["PARSE_VOTES"], *files]))
     (ours, our_mib), (theirs, their_mib) = costs
     return (
