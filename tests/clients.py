@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import os
 import re
 import shutil
+import signal
 import socket
 import struct
 import subprocess
@@ -126,7 +128,9 @@ def on_own_circuit(network: Network, node: Node, user: str) -> str:
 
 
 def check_socks(network: Network) -> str:
-    with client(network, "user", f"SocksPort {HOST}:9500 ExtendedErrors OnionTrafficOnly") as node:
+    """The exits are ours, since C tor's give a refused connection now one reason, now another."""
+    second = f"SocksPort {HOST}:9500 ExtendedErrors OnionTrafficOnly"
+    with client(network, "user", second, "AttestedRelaysOnly 1") as node:
         port, open_port = node.ports.socks, network.traffic.port
         network.names.records["server.tornet.test"] = HOST
         carry(network, node, "server.tornet.test", 4 * MIB)
@@ -191,10 +195,14 @@ def check_onion(network: Network) -> str:
             network.await_directory(name)
             carry(network, visitor, address, port=80)
 
-    with client(network, "visitor") as ours:
-        with interop.running_client(network, "theirs", [*TOR_CLIENT, *site]):
-            address = network.wait("its address", (folder / "hostname").read_text).strip()
-            carry(network, ours, address, port=80)
+    with (
+        client(network, "visitor") as ours,
+        interop.running_client(network, "theirs", [*TOR_CLIENT, *site]) as theirs,
+    ):
+        address = network.wait("its address", (folder / "hostname").read_text).strip()
+        carry(network, ours, address, port=80)
+        # It vanishes, and its circuits stay open.
+        os.kill(theirs.process.pid, signal.SIGSTOP)
         with client(network, "service", *site, awaits="has published"):
             visit_from_tor("tor-visitor")
         (folder / "hs_ed25519_secret_key").unlink()

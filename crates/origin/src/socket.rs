@@ -12,7 +12,8 @@ use tor_rtcompat::StreamOps;
 use crate::Command;
 use crate::reactor::Shared;
 
-const READ_WINDOW: usize = 128 * 1024;
+/// A SENDME leaves only when all that came with its cell is done, so a larger one would delay it.
+const READ_WINDOW: usize = 32 * 1024;
 
 #[derive(Default)]
 pub(crate) struct Connection {

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tor_circmgr::isolation::StreamIsolation;
+use tor_circmgr::isolation::{IsolationToken, StreamIsolation};
 use tor_circmgr::{ClientDataTunnel, TargetPort};
 use tor_error::{ErrorKind, HasKind};
 use tor_hscrypto::pk::HsId;
@@ -16,7 +16,8 @@ use tor_rtcompat::{SleepProvider, SleepProviderExt};
 use tor_socksproto::{SocksAddr, SocksCmd, SocksRequest, SocksStatus, SocksVersion};
 
 use super::failure::Failure;
-use super::{Client, SocksPort};
+use super::isolation::Group;
+use super::{Client, SocksPort, lock};
 
 /// How long a circuit, or a stream on one, gets before another is tried.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -45,7 +46,7 @@ impl Client {
         &self,
         request: &SocksRequest,
         flags: &SocksPort,
-        isolation: StreamIsolation,
+        group: &Group,
     ) -> Result<Opened, Failure> {
         let (runtime, config) = (&self.0.runtime, &self.0.config);
         let destination = destination(request, flags, config.refuses)?;
@@ -55,13 +56,15 @@ impl Client {
         // What to say if time runs out at this stage.
         let mut late = Failure::NO_DIRECTORY;
         let attempt = async {
-            let netdir = self.netdir().await;
+            self.netdir().await;
             match destination {
-                Destination::Exit(wish) => self.through_exit(&wish, &isolation, &mut late).await,
+                Destination::Exit(wish) => {
+                    let isolation = group.isolation(IsolationToken::no_isolation())?;
+                    self.through_exit(&wish, &isolation, &mut late).await
+                }
                 Destination::Onion(service) => {
                     late = Failure::TIMED_OUT;
-                    self.to_onion(&netdir, service, request.port(), isolation)
-                        .await
+                    self.to_onion(service, request.port(), group).await
                 }
             }
         };
@@ -86,15 +89,10 @@ impl Client {
             let circuit = Arc::new(self.exit_circuit(port.as_slice(), isolation).await?);
             *late = Failure::TIMED_OUT;
             self.introduce_to((*circuit).as_ref());
-            let patience = if tried < TRIES {
-                PATIENCE
-            } else {
-                self.0.config.timeout
-            };
             let outcome = self
                 .0
                 .runtime
-                .timeout(patience, ask_exit(&circuit, wish))
+                .timeout(self.patience(tried), ask_exit(&circuit, wish))
                 .await;
             kind = match outcome.unwrap_or(Err(ErrorKind::TorNetworkTimeout)) {
                 Ok(opened) => return Ok(opened),
@@ -167,35 +165,48 @@ impl Client {
                 .all(|path| path.iter().all(is_attested))
     }
 
-    async fn to_onion(
-        &self,
-        netdir: &Arc<NetDir>,
-        service: HsId,
-        port: u16,
-        isolation: StreamIsolation,
-    ) -> Result<Opened, Failure> {
-        let managers = &self.0.managers;
-        let circuit = managers
-            .onions
-            .get_or_launch_tunnel(netdir, service, Default::default(), isolation)
-            .await;
-        let circuit = circuit
-            .map_err(|error| Failure::of_onion(&error))
-            .inspect_err(|failure| {
-                if *failure == Failure::NO_CIRCUIT {
-                    managers.guards.mark_all_guards_retriable();
+    /// A service can vanish with no word of it coming, and Arti would keep to its dead circuit
+    /// and introduction points. So silence is answered with a new descriptor and a new circuit.
+    async fn to_onion(&self, service: HsId, port: u16, group: &Group) -> Result<Opened, Failure> {
+        let (runtime, managers) = (&self.0.runtime, &self.0.managers);
+        for tried in 1..=TRIES {
+            let patience = self.patience(tried);
+            let (netdir, era) = (self.netdir().await, lock(&self.0.eras).of(&service));
+            let launch = managers.onions.get_or_launch_tunnel(
+                &netdir,
+                service,
+                Default::default(),
+                group.isolation(era)?,
+            );
+            if let Ok(circuit) = runtime.timeout(2 * patience, launch).await {
+                let circuit = circuit
+                    .map_err(|error| Failure::of_onion(&error))
+                    .inspect_err(|failure| {
+                        if *failure == Failure::NO_CIRCUIT {
+                            managers.guards.mark_all_guards_retriable();
+                        }
+                    })?;
+                self.introduce_to((*circuit).as_ref());
+                let mut parameters = StreamParameters::new();
+                parameters.suppress_hostname().suppress_begin_flags();
+                let begin = circuit.begin_stream("", port, Some(parameters));
+                if let Ok(stream) = runtime.timeout(patience, begin).await {
+                    let stream = stream.map_err(|error| Failure::of_stream(error.kind()))?;
+                    return Ok(Opened::Stream(stream.into(), Box::new(circuit)));
                 }
-            })?;
-        self.introduce_to((*circuit).as_ref());
-        let mut parameters = StreamParameters::new();
-        parameters.suppress_hostname().suppress_begin_flags();
-        let stream = circuit.begin_stream("", port, Some(parameters)).await;
-        Ok(Opened::Stream(
-            stream
-                .map_err(|error| Failure::of_stream(error.kind()))?
-                .into(),
-            Box::new(circuit),
-        ))
+            }
+            lock(&self.0.eras).end(service, era);
+        }
+        Err(Failure::TIMED_OUT)
+    }
+
+    /// The last try gets all the time that is left.
+    fn patience(&self, tried: usize) -> Duration {
+        if tried < TRIES {
+            PATIENCE
+        } else {
+            self.0.config.timeout
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod connect;
 mod failure;
+mod isolation;
 mod managers;
 mod netdir;
 mod socks;
@@ -24,6 +25,7 @@ use tor_netdir::{NetDir, NetDirProvider, Timeliness};
 use tor_proto::channel::{Channel, UniqId};
 use tor_rtcompat::{SleepProvider, SleepProviderExt};
 
+use self::isolation::Eras;
 use self::managers::Managers;
 use self::netdir::Provider;
 pub use self::netdir::{Listing, Vouched};
@@ -93,6 +95,7 @@ pub(crate) struct Inner {
     notices: Notices,
     fetcher: DirectoryClient,
     state: State,
+    eras: Mutex<Eras>,
     /// The last few channels on which a proof has been offered.
     proven: Mutex<VecDeque<UniqId>>,
 }
@@ -141,6 +144,7 @@ impl Client {
             lingering: Places::new(MAX_LINGERING),
             runtime: runtime.clone(),
             proven: Mutex::default(),
+            eras: Mutex::default(),
             config,
             directory,
             notices,

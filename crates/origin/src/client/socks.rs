@@ -4,14 +4,13 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use futures::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tor_circmgr::isolation::{IsolationHelper, StreamIsolation};
 use tor_rtcompat::{SleepProvider, SleepProviderExt};
 use tor_socksproto::{
-    Buffer, Error, Handshake, NextStep, SocksAddr, SocksAuth, SocksProxyHandshake, SocksRequest,
-    SocksStatus,
+    Buffer, Error, Handshake, NextStep, SocksAddr, SocksProxyHandshake, SocksRequest, SocksStatus,
 };
 
 use super::connect::Opened;
+use super::isolation::Group;
 use super::{Client, ClientNotice};
 use crate::Socket;
 use crate::pump::{Place, pump};
@@ -54,42 +53,6 @@ impl Default for SocksPort {
     }
 }
 
-/// Streams share a circuit only if all of this is the same.
-#[derive(Clone, Debug, PartialEq, Eq)]
-struct Group {
-    listener: u8,
-    client: Option<IpAddr>,
-    credentials: Option<SocksAuth>,
-    version: Option<tor_socksproto::SocksVersion>,
-    destination: Option<String>,
-    port: Option<u16>,
-}
-
-impl Group {
-    fn of(flags: &SocksPort, (listener, peer): (u8, IpAddr), request: &SocksRequest) -> Self {
-        Self {
-            listener,
-            client: flags.isolate_client_addr.then_some(peer),
-            credentials: flags.isolate_socks_auth.then(|| request.auth().clone()),
-            version: flags.isolate_client_protocol.then(|| request.version()),
-            destination: flags
-                .isolate_dest_addr
-                .then(|| request.addr().to_string().to_ascii_lowercase()),
-            port: flags.isolate_dest_port.then(|| request.port()),
-        }
-    }
-}
-
-impl IsolationHelper for Group {
-    fn compatible_same_type(&self, other: &Self) -> bool {
-        self == other
-    }
-
-    fn join_same_type(&self, other: &Self) -> Option<Self> {
-        (self == other).then(|| self.clone())
-    }
-}
-
 pub(super) async fn serve(client: Client, socket: Socket, origin: (u8, IpAddr), _place: Place) {
     if let Err(Some(cause)) = answer(&client, socket, origin).await {
         client.notify(ClientNotice::RequestFailed(cause));
@@ -111,12 +74,8 @@ async fn answer(
     let (request, early) =
         negotiated.map_err(|_| Some("it was not sent within SocksTimeout".into()))??;
 
-    let isolation = StreamIsolation::builder()
-        .stream_isolation(Box::new(Group::of(flags, origin, &request)))
-        .build();
-    let outcome = client
-        .open(&request, flags, isolation.map_err(|_| None)?)
-        .await;
+    let group = Group::of(flags, origin, &request);
+    let outcome = client.open(&request, flags, &group).await;
     let (status, address): (_, Option<&SocksAddr>) = match &outcome {
         Ok(Opened::Stream(..)) => (SocksStatus::SUCCEEDED, None),
         Ok(Opened::Answer(address)) => (SocksStatus::SUCCEEDED, Some(address)),
