@@ -1,0 +1,51 @@
+//! Spreads a window over its round trip.
+
+use crate::{MAX_DATAGRAM, MILLISECOND, Micros, SECOND};
+
+/// What may go at once, since no timer is finer.
+const QUANTUM: Micros = 2 * MILLISECOND;
+const LEAST_BURST: u64 = 4 * MAX_DATAGRAM as u64;
+
+#[derive(Default)]
+pub(super) struct Pacer {
+    /// In bytes a second.
+    rate: u64,
+    /// The bytes that have gone ahead of that rate.
+    debt: u64,
+    since: Micros,
+}
+
+impl Pacer {
+    /// It runs a little fast, so that the window decides.
+    #[inline]
+    pub(super) fn advance(&mut self, now: Micros, window: usize, round_trip: Micros) {
+        if now > self.since || self.rate == 0 {
+            self.debt = self
+                .debt
+                .saturating_sub(self.rate.saturating_mul(now - self.since) / SECOND);
+            self.rate = (window as u64 * 5 / 4 * SECOND / round_trip.max(1)).max(1);
+            self.since = now;
+        }
+    }
+
+    #[inline]
+    pub(super) fn spend(&mut self, bytes: usize) {
+        self.debt += bytes as u64;
+    }
+
+    /// The bytes by which a whole burst has been overdrawn.
+    #[inline]
+    pub(super) fn overdraft(&self) -> usize {
+        self.debt.saturating_sub(self.burst()) as usize
+    }
+
+    /// When half a burst may go.
+    pub(super) fn resumes(&self) -> Micros {
+        self.since + 1 + self.debt.saturating_sub(self.burst() / 2) * SECOND / self.rate.max(1)
+    }
+
+    #[inline]
+    fn burst(&self) -> u64 {
+        (self.rate / (SECOND / QUANTUM)).max(LEAST_BURST)
+    }
+}
