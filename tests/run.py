@@ -14,6 +14,7 @@ from pathlib import Path
 import arti
 import attestation
 import clients
+import dtls
 import enclaves
 import exit_rules
 import floods
@@ -102,6 +103,7 @@ SUITES = (
         {**attestation.CHECKS, **identity.CHECKS},
         needs_enclave=True,
     ),
+    Suite("dtls", dtls.DtlsNetwork, dtls.CHECKS),
     Suite("clients", clients.ClientNetwork, clients.CHECKS, needs_enclave=True),
     Suite("mixed", mixed.MixedNetwork, mixed.CHECKS, needs_enclave=True),
     Suite("enclaves", enclaves.EnclaveNetwork, enclaves.CHECKS, needs_enclave=True),

@@ -15,6 +15,8 @@ pub struct Claims {
     pub role: Role,
     /// Whether `TestingTorNetwork` is set.
     pub is_test_mode: bool,
+    /// Whether it has a `DTLSPort`, whose datagrams tell its host more than TLS does.
+    pub has_dtls: bool,
     /// A digest of the directory authorities that it believes.
     pub authorities: [u8; 32],
     /// The RSA identity's digest.
@@ -115,7 +117,11 @@ impl Claims {
             [vec![part.is_some().into()], part.unwrap_or_default()].concat()
         };
         let parts: [&[u8]; 10] = [
-            &[VERSION, self.role as u8, self.is_test_mode.into()],
+            &[
+                VERSION,
+                self.role as u8,
+                u8::from(self.is_test_mode) | u8::from(self.has_dtls) << 1,
+            ],
             &self.authorities,
             &self.rsa_identity,
             &self.ed25519_identity,
@@ -162,12 +168,13 @@ struct Input<'a>(&'a [u8]);
 
 impl Input<'_> {
     fn claims(&mut self) -> Option<Claims> {
-        let [_version, role] = self.take()?;
+        let [_version, role, modes] = self.take()?;
         Some(Claims {
             role: [Role::Relay, Role::Authority, Role::Client]
                 .into_iter()
                 .find(|known| *known as u8 == role)?,
-            is_test_mode: self.flag()?,
+            is_test_mode: modes & 1 != 0,
+            has_dtls: modes & 2 != 0,
             authorities: self.take()?,
             rsa_identity: self.take()?,
             ed25519_identity: self.take()?,
@@ -232,6 +239,7 @@ mod tests {
             voting_key: Some(WorkingKey::default()),
             consensus,
             role: Role::Authority,
+            has_dtls: true,
             trust: Trust {
                 only_attested_relays: true,
                 measurements: vec![[9; 32]],

@@ -12,6 +12,8 @@
 //! | 8 | The connection that the body belongs to, or 0 for a message |
 //! | … | The connection's bytes, or the message in postcard's encoding |
 //!
+//! UDP datagrams are the bytes of the connection [`DATAGRAMS`].
+//!
 //! # Credit
 //!
 //! Neither side sends a connection more bytes than the other has granted, so a slow socket
@@ -27,6 +29,7 @@ mod client_log;
 mod codec;
 mod log;
 mod message;
+mod train;
 
 pub use authority_log::AuthorityEvent;
 pub use client_log::ClientEvent;
@@ -36,6 +39,7 @@ pub use message::{
     Answer, CacheKey, CacheRecord, CloseReason, ConnId, Door, KeyFile, LinkId, LookupError,
     Question, Quoted, ToEnclave, ToHost,
 };
+pub use train::{DATAGRAMS, Train};
 
 /// How many bytes the enclave may send on a new connection before the host grants more.
 pub const SEND_WINDOW: u32 = 128 * 1024;

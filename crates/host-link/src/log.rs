@@ -93,6 +93,20 @@ pub enum LogEvent {
         /// What was wrong.
         cause: String,
     },
+    /// A DTLS session with a relay works.
+    DtlsOpened {
+        /// The other end of its channel, which the host has already seen.
+        peer: SocketAddr,
+    },
+    /// A DTLS session with a relay is over.
+    DtlsEnded {
+        /// The other end of its channel.
+        peer: SocketAddr,
+        /// If not, its handshake has failed.
+        had_opened: bool,
+        /// What went wrong, unless the channel itself has closed.
+        cause: Option<String>,
+    },
     /// The queues reached their limit.
     MemoryShed {
         /// How many circuits and connections were closed to make room.
@@ -195,6 +209,8 @@ impl LogEvent {
             } => Severity::Warn,
             Self::FetchFailed { .. }
             | Self::LinkFailed { .. }
+            | Self::DtlsOpened { .. }
+            | Self::DtlsEnded { .. }
             | Self::Consensus {
                 is_first: false, ..
             } => Severity::Info,
@@ -253,6 +269,23 @@ impl fmt::Display for LogEvent {
                 };
                 write!(f, "Verified a {flavor} consensus of {relays} relays.")
             }
+            Self::DtlsOpened { peer } => {
+                write!(f, "New circuits with the relay at {peer} use DTLS.")
+            }
+            Self::DtlsEnded {
+                peer,
+                had_opened,
+                cause,
+            } => write!(
+                f,
+                "DTLS with the relay at {peer} {}: {}.",
+                if *had_opened {
+                    "has ended"
+                } else {
+                    "did not start"
+                },
+                cause.as_deref().unwrap_or("the channel has closed")
+            ),
             Self::LinkFailed { peer, cause } => {
                 write!(
                     f,

@@ -151,6 +151,8 @@ pub enum Door {
     Or,
     /// A DirPort.
     Directory,
+    /// A DTLSPort, which has datagrams and no connections.
+    Dtls,
     /// A SocksPort, by its place in the settings. These arrive on [`LinkId::Control`].
     Socks(u8),
 }

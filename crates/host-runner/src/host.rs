@@ -16,6 +16,7 @@ use crate::dns::NameServers;
 use crate::error::Error;
 use crate::link::{Doorbell, Sources};
 use crate::log::Log;
+use crate::metrics::DtlsCounts;
 use crate::run::Fingerprints;
 use crate::storage::{Cache, DataDirectory};
 
@@ -32,6 +33,7 @@ pub(crate) struct Host {
     /// `None` stands for the system's.
     pub(crate) name_servers: Option<NameServers>,
     pub(crate) sources: Sources,
+    pub(crate) dtls: DtlsCounts,
     /// What other threads have left for the control link.
     mail: Mutex<Vec<ToEnclave>>,
     /// What answers requests for a quote, once there is an enclave.
@@ -65,6 +67,7 @@ impl Host {
             data,
             name_servers,
             sources,
+            dtls: DtlsCounts::default(),
             mail: Mutex::default(),
             quoter: OnceLock::new(),
             bandwidths: OnceLock::new(),

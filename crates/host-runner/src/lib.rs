@@ -29,6 +29,7 @@ pub mod keys;
 mod link;
 mod log;
 mod measurement;
+mod metrics;
 #[cfg(feature = "enclave")]
 mod quotes;
 mod run;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use host_link::{Door, Severity, ToEnclave};
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
+use socket2::Type;
 use tokio::runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -21,6 +22,7 @@ use crate::host::Host;
 use crate::keys::{self, Seed, Unlock};
 use crate::link::{HostLink, Listening, listen};
 use crate::log::{Destination, Log, LogTarget};
+use crate::metrics::MetricsPort;
 use crate::storage::{DataDirectory, read_file};
 
 pub(crate) const KEYS_ONLY: &str = "Only the keys were wanted.";
@@ -55,7 +57,11 @@ fn serve(config: Config, log: &Arc<Log>) -> Result<(), Error> {
 
     let data = DataDirectory::open(&config.data_directory)?;
     let listeners = open_listeners(config.parsed.listeners(), log)?;
+    let metrics = runtime.block_on(async { MetricsPort::open(&config.host.metrics, log) })?;
     let (host, failures) = open_host(&config, log, data, (seed, &Unlock::default()))?;
+    if let Some(metrics) = metrics {
+        runtime.spawn(metrics.serve(Arc::clone(&host)));
+    }
     start(&config, &host, enclave, listeners)?;
 
     let outcome = runtime.block_on(signals.wait(failures, &host, config));
@@ -203,6 +209,7 @@ fn open_listeners(wanted: &[node::Listener], log: &Log) -> Result<Vec<Listening>
         let kind = match wanted.door {
             Door::Or => "OR",
             Door::Directory => "Directory",
+            Door::Dtls => "DTLS",
             Door::Socks(_) => "Socks",
         };
         if matches!(wanted.door, Door::Socks(_)) && !address.ip().is_loopback() {
@@ -211,7 +218,14 @@ fn open_listeners(wanted: &[node::Listener], log: &Log) -> Result<Vec<Listening>
             );
             log.write(Severity::Warn, text);
         }
-        match listen(address) {
+        match listen(
+            address,
+            if wanted.door == Door::Dtls {
+                Type::DGRAM
+            } else {
+                Type::STREAM
+            },
+        ) {
             Ok(socket) => {
                 listeners.push((socket, wanted.door));
                 log.write(

@@ -8,6 +8,17 @@ use crate::port::Port;
 pub(crate) fn log(port: &mut Port, notice: Notice) {
     port.log(match notice {
         Notice::LinkFailed { peer, cause, .. } => LogEvent::LinkFailed { peer, cause },
+        Notice::DtlsOpened { peer, .. } => LogEvent::DtlsOpened { peer },
+        Notice::DtlsEnded {
+            peer,
+            had_opened,
+            cause,
+            ..
+        } => LogEvent::DtlsEnded {
+            peer,
+            had_opened,
+            cause,
+        },
         Notice::MemoryShed { closed, .. } => LogEvent::MemoryShed { closed },
         Notice::Published { authority, .. } => LogEvent::Published { authority },
         Notice::PublishFailed {

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::Sender;
 
-use host_link::{self as link, Fatal, Frame, LogEvent, ToEnclave, ToHost};
+use host_link::{self as link, Fatal, Frame, LogEvent, ToEnclave, ToHost, Train};
 use relay_core::{
     Answer, CloseReason, Command, ConnId, Event, Job, LookupError, Purpose, QueryId, Question,
     Relay, Report,
@@ -89,6 +89,15 @@ impl Worker {
         let mut now = port.clock.now();
         while let Some(frame) = port.incoming.next_frame().map_err(broken)? {
             let event = match frame {
+                Frame::Data(link::DATAGRAMS, body) => {
+                    let train =
+                        Train::parse(body).ok_or_else(|| broken("it sent malformed datagrams"))?;
+                    for datagram in train.datagrams() {
+                        self.relay
+                            .handle(now, Event::Datagram(train.peer, datagram));
+                    }
+                    continue;
+                }
                 Frame::Data(conn, bytes) => Event::Received(ConnId(conn.0.get()), bytes),
                 Frame::Message(ToEnclave::Time { monotonic, unix }) => {
                     port.clock.set(monotonic, unix);
@@ -122,6 +131,12 @@ impl Worker {
                     bytes,
                 }),
                 Command::Close(conn) => port.tell(ToHost::Close(conn_id(conn.0))),
+                Command::Send(datagrams) => {
+                    let (peer, size, bytes) =
+                        (datagrams.peer, datagrams.size as u16, &datagrams.bytes);
+                    port.outgoing.train(Train { peer, size, bytes });
+                    port.flush_if_full()?;
+                }
                 Command::Resolve(QueryId(query), asked) => {
                     question(asked)
                         .into_iter()
@@ -154,7 +169,7 @@ fn event(message: ToEnclave) -> Option<Event<'static>> {
         ToEnclave::Accepted { conn, peer, door } => match door {
             link::Door::Directory => Event::AcceptedDirectory(id(conn), peer),
             link::Door::Or => Event::Accepted(id(conn), peer),
-            link::Door::Socks(_) => return None,
+            link::Door::Dtls | link::Door::Socks(_) => return None,
         },
         ToEnclave::Connected(conn) => Event::Connected(id(conn)),
         ToEnclave::Credit { conn, bytes } => Event::Sent(id(conn), bytes),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr, SocketAddrV4, SocketAddrV6};
+use std::num::NonZeroU16;
 use std::sync::Arc;
 
 use tor_llcrypto::pk::rsa::RsaIdentity;
@@ -27,6 +28,8 @@ pub struct Config {
     pub address: SocketAddrV4,
     /// The same for IPv6, if the relay has such an ORPort. It is published once it is reachable.
     pub ipv6_address: Option<SocketAddrV6>,
+    /// The UDP port at those addresses, which turns DTLS on towards relays that have it too.
+    pub dtls_port: Option<NonZeroU16>,
     /// A name to look those addresses up under. Without one, the authorities are asked.
     pub host_name: Option<String>,
     /// Whether to publish without first testing that other relays can connect.
@@ -102,6 +105,9 @@ pub enum ConfigError {
     /// A `DirAuthority` line cannot be used.
     #[error("{0}")]
     Authority(String),
+    /// No certificate can be made for DTLS.
+    #[error("{0}")]
+    Dtls(String),
     /// An exit policy cannot be used.
     #[error("{0}")]
     Policy(String),
@@ -115,6 +121,7 @@ impl Config {
             contact: None,
             address,
             ipv6_address: None,
+            dtls_port: None,
             host_name: None,
             assume_reachable: false,
             publishes: true,
@@ -196,7 +203,7 @@ impl Config {
         if config.is_bridge {
             // Each of these would give a bridge away.
             (config.publishes, config.exit_policy) = (false, ExitPolicy::default());
-            (config.family, config.family_keys) = Default::default();
+            (config.family, config.family_keys, config.dtls_port) = Default::default();
         } else if config.rejects_own_addresses {
             config.exit_policy = config.exit_policy.rejecting(&config.own_addresses());
         }

@@ -1,10 +1,11 @@
 //! What every part of the relay may use.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use dtls_transport::{Endpoint, Token};
 use rand::rngs::StdRng;
 use tor_cell::relaycell::StreamId;
 
@@ -27,6 +28,7 @@ const MAX_JOBS: usize = 2048;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Timer {
     Padding(ChannelKey),
+    Upgrade(ChannelKey),
     CircuitPadding(CircuitKey),
     Pacing(EdgeKey, StreamId),
 }
@@ -39,6 +41,12 @@ pub(crate) struct Context {
     pub(crate) directory: Directory,
     pub(crate) params: Arc<Params>,
     pub(crate) sockets: Sockets,
+    /// Made when DTLS is first turned on.
+    pub(crate) endpoint: Option<Endpoint>,
+    /// The channel of each DTLS session.
+    pub(crate) sessions: HashMap<Token, ChannelKey>,
+    /// Scratch space for datagrams.
+    pub(crate) train: Vec<u8>,
     pub(crate) resolver: Resolver,
     pub(crate) desk: Desk,
     pub(crate) onion_descriptors: OnionDescriptors,
@@ -63,6 +71,9 @@ impl Context {
             directory: Directory::default(),
             params: Arc::default(),
             sockets: Sockets::default(),
+            endpoint: None,
+            sessions: HashMap::new(),
+            train: Vec::new(),
             resolver: Resolver::default(),
             desk: Desk::default(),
             timers: BTreeSet::new(),
@@ -81,6 +92,11 @@ impl Context {
 
     pub(crate) fn notify(&mut self, notice: Notice) {
         self.command(Command::Notify(notice));
+    }
+
+    /// Our UDP port and certificate, if DTLS is on.
+    pub(crate) fn dtls(&self) -> Option<(u16, Endpoint)> {
+        Some((self.config.dtls_port?.get(), self.endpoint.clone()?))
     }
 
     /// Takes the consensus's parameters, with the operator's over them.

@@ -89,6 +89,8 @@ pub enum Event<'a> {
     /// This many bytes from [`Relay::poll_transmit`](crate::Relay::poll_transmit) have left.
     /// At most [`SEND_WINDOW`](crate::SEND_WINDOW) are ever outstanding.
     Sent(ConnId, u32),
+    /// A datagram has come to [`Config::dtls_port`](crate::Config::dtls_port), from this address.
+    Datagram(SocketAddr, &'a [u8]),
     /// A connection has ended, or could not be made.
     Closed(ConnId, CloseReason),
     /// The outcome of [`Command::Resolve`].
@@ -120,6 +122,8 @@ pub enum Command {
     Read(ConnId, u32),
     /// Send what is left and close, or stop connecting.
     Close(ConnId),
+    /// Send these from the DTLS port, unfragmented. Drop any that cannot go at once.
+    Send(Datagrams),
     /// Look something up in the DNS.
     Resolve(QueryId, Question),
     /// Run slow work, on another thread if cells are not to wait for it.
@@ -136,6 +140,18 @@ pub enum Command {
     Report(Report),
     /// Tell the operator.
     Notify(Notice),
+}
+
+/// UDP datagrams for one peer, side by side, as a kernel's segmentation offload takes them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Datagrams {
+    /// Where they go.
+    pub peer: SocketAddr,
+    /// The length of each, though the last may be shorter.
+    pub size: usize,
+    /// All of them: less than 60 KiB.
+    pub bytes: Vec<u8>,
 }
 
 /// Why a connection ended.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::channel::ChannelKey;
+use crate::channel::{ChannelKey, UpgradeStep, UpgradeStepped};
 use crate::circuit::{CircuitKey, Created, Onionskin};
 use crate::directory::{Response, Task, Ticket};
 use crate::link::{Step, StepOutcome};
@@ -19,6 +19,7 @@ pub struct JobResult(pub(crate) Box<Outcome>);
 
 pub(crate) enum Work {
     Link(ChannelKey, Step),
+    Upgrade(ChannelKey, UpgradeStep),
     Create(ChannelKey, CircuitKey, Onionskin),
     Introduction(CircuitKey, Establishment),
     Serve(Ticket, Task),
@@ -26,6 +27,7 @@ pub(crate) enum Work {
 
 pub(crate) enum Outcome {
     Link(ChannelKey, StepOutcome),
+    Upgrade(ChannelKey, UpgradeStepped),
     Create(ChannelKey, CircuitKey, Option<Box<Created>>),
     Introduction(CircuitKey, Option<IntroductionPoint>),
     Serve(Ticket, Response),
@@ -36,6 +38,7 @@ impl Job {
     pub fn run(self) -> JobResult {
         JobResult(Box::new(match *self.0 {
             Work::Link(channel, step) => Outcome::Link(channel, step.run()),
+            Work::Upgrade(channel, step) => Outcome::Upgrade(channel, step.run()),
             Work::Create(channel, circuit, onionskin) => {
                 Outcome::Create(channel, circuit, onionskin.answer().map(Box::new))
             }

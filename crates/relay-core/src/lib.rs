@@ -86,8 +86,8 @@ pub use directory::{
     QuotedRelay, Referral, Reply, RequestId, SelfTest, Server,
 };
 pub use event::{
-    Answer, CloseReason, Command, ConnId, Event, LoadId, LookupError, Now, Purpose, QueryId,
-    Question,
+    Answer, CloseReason, Command, ConnId, Datagrams, Event, LoadId, LookupError, Now, Purpose,
+    QueryId, Question,
 };
 pub use exit::ExitPolicy;
 pub use job::{Job, JobResult};

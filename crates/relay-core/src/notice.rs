@@ -17,6 +17,22 @@ pub enum Notice {
         /// What was wrong.
         cause: String,
     },
+    /// New circuits on the channel with a relay will use DTLS.
+    #[non_exhaustive]
+    DtlsOpened {
+        /// The other end of the channel.
+        peer: SocketAddr,
+    },
+    /// A DTLS session is over, and so are its circuits.
+    #[non_exhaustive]
+    DtlsEnded {
+        /// The other end of the channel.
+        peer: SocketAddr,
+        /// If not, its handshake has failed.
+        had_opened: bool,
+        /// What went wrong, unless the channel itself has closed.
+        cause: Option<String>,
+    },
     /// The queues reached [`Config::memory_limit`](crate::Config::memory_limit).
     #[non_exhaustive]
     MemoryShed {

@@ -13,6 +13,7 @@ use super::shorten;
 use crate::dns::NameServers;
 use crate::link::Sources;
 use crate::log::{Destination, LogTarget, SEVERITIES, severity_name};
+use crate::metrics::MetricsOptions;
 
 /// Where the node runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -48,6 +49,7 @@ pub(crate) struct HostOptions {
     pub(super) data_directory: Option<PathBuf>,
     pub(super) family_key_directory: Option<PathBuf>,
     pub(crate) sources: Sources,
+    pub(crate) metrics: MetricsOptions,
     pub(crate) mode: EnclaveMode,
     pub(crate) size: EnclaveSize,
     pub(super) logs: Vec<LogTarget>,
@@ -124,6 +126,12 @@ const HOST_OPTIONS: &[(&str, Setter)] = &[
     ("Log", |options, value| {
         options.logs.push(log_target(value)?);
         Ok(())
+    }),
+    ("MetricsPort", |options, value| {
+        options.metrics.set_port(value)
+    }),
+    ("MetricsPortPolicy", |options, value| {
+        options.metrics.add_policy(value)
     }),
     ("OfflineMasterKey", |options, value| {
         options.has_offline_master = one_of(value, &[("0", false), ("1", true)])?;

@@ -2,13 +2,15 @@
 
 use std::num::NonZeroU64;
 
-use host_link::{ConnId, Decoder, Frame, HEADER_LEN, ToHost};
+use host_link::{ConnId, DATAGRAMS, Decoder, Frame, HEADER_LEN, ToHost};
 
 use crate::error::Error;
 
 /// A whole message, or as much of a connection's frame as has come.
 pub(super) enum Piece<'a> {
     Data(ConnId, &'a [u8]),
+    /// Part of a frame of datagrams, and whether that ends here.
+    Datagrams(&'a [u8], bool),
     Message(ToHost),
 }
 
@@ -34,6 +36,9 @@ impl Splitter {
                 let body = take(bytes, self.body_left);
                 self.body_left -= body.len();
                 match self.conn {
+                    Some(DATAGRAMS) => {
+                        return Ok(Some(Piece::Datagrams(body, self.body_left == 0)));
+                    }
                     Some(conn) => return Ok(Some(Piece::Data(conn, body))),
                     None => self.decode(body)?,
                 }

@@ -1,7 +1,7 @@
-//! The listening sockets of the ORPort, the DirPort and the SocksPort.
+//! The listening sockets of the ORPort, the DirPort and the SocksPort, and opening any port.
 
 use std::io::{self, ErrorKind};
-use std::net::{self, SocketAddr};
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
@@ -21,28 +21,31 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(250);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// A listening socket, and what it is for.
-pub(crate) type Listening = (net::TcpListener, Door);
+pub(crate) type Listening = (Socket, Door);
 
-/// Opens a listening socket.
-pub(crate) fn listen(address: SocketAddr) -> Result<net::TcpListener, Error> {
+/// Opens a listening socket, or one for datagrams.
+pub(crate) fn listen(address: SocketAddr, kind: Type) -> Result<Socket, Error> {
     let open = || -> io::Result<Socket> {
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-        socket.set_reuse_address(true)?;
+        let socket = Socket::new(Domain::for_address(address), kind, None)?;
+        // With UDP this would let two relays share a port.
+        socket.set_reuse_address(kind == Type::STREAM)?;
         if address.is_ipv6() {
             // Leaves the same port free for an IPv4 listener.
             socket.set_only_v6(true)?;
         }
         socket.set_nonblocking(true)?;
         socket.bind(&address.into())?;
-        socket.listen(BACKLOG)?;
+        if kind == Type::STREAM {
+            socket.listen(BACKLOG)?;
+        }
         Ok(socket)
     };
-    open().map(Into::into).map_err(|error| {
+    open().map_err(|error| {
         let advice = match error.kind() {
             ErrorKind::AddrInUse => " Stop the program that uses it, or choose another port.",
             ErrorKind::PermissionDenied => " A port below 1024 needs CAP_NET_BIND_SERVICE.",
             ErrorKind::AddrNotAvailable => {
-                " Behind NAT, mark this ORPort NoListen and add a local one with NoAdvertise."
+                " Behind NAT, mark this port NoListen and add a local one with NoAdvertise."
             }
             _ => "",
         };
@@ -61,7 +64,7 @@ impl Listeners {
     pub(super) fn new(sockets: Vec<Listening>) -> io::Result<Self> {
         let sockets = sockets
             .into_iter()
-            .map(|(socket, door)| Ok((TcpListener::from_std(socket)?, door)));
+            .map(|(socket, door)| Ok((TcpListener::from_std(socket.into())?, door)));
         Ok(Self {
             sockets: sockets.collect::<io::Result<_>>()?,
             pause: None,

@@ -5,6 +5,7 @@
 
 mod connection;
 mod connections;
+mod datagrams;
 mod delivery;
 mod doorbell;
 mod frames;

@@ -8,11 +8,12 @@ use std::task::{Context, Poll};
 use std::time::{Duration, SystemTime};
 
 use host_link::{
-    Answer, AuthorityEvent, Batch, ClientEvent, CloseReason, KeyFile, LinkId, LogEvent,
-    LookupError, Question, Severity, ToEnclave, ToHost,
+    Answer, AuthorityEvent, Batch, ClientEvent, CloseReason, Door, KeyFile, LinkId, LogEvent,
+    LookupError, Question, Severity, ToEnclave, ToHost, Train,
 };
 
 use super::connections::Connections;
+use super::datagrams::Datagrams;
 use super::delivery::Delivery;
 use super::frames::Piece;
 use super::listeners::{Listeners, Listening};
@@ -30,6 +31,9 @@ pub(super) struct Services {
     takes_mail: bool,
     connections: Connections,
     listeners: Listeners,
+    datagrams: Datagrams,
+    /// The start of a frame of datagrams that came in more than one write.
+    train: Vec<u8>,
     lookups: Lookups,
     timer: Timer,
     /// Messages that wait for the next batch.
@@ -43,7 +47,12 @@ pub(super) struct Services {
 
 impl Services {
     pub(super) fn new(host: Arc<Host>, id: LinkId, listeners: Vec<Listening>) -> io::Result<Self> {
+        let (udp, listeners): (Vec<_>, _) = listeners
+            .into_iter()
+            .partition(|(_, door)| *door == Door::Dtls);
         Ok(Self {
+            datagrams: Datagrams::new(udp.into_iter().map(|(socket, _)| socket.into()).collect())?,
+            train: Vec::new(),
             connections: Connections::new(Arc::clone(host.doorbell(id))),
             listeners: Listeners::new(listeners)?,
             lookups: Lookups::new(host.name_servers.clone()),
@@ -66,6 +75,7 @@ impl Services {
     pub(super) fn act_on(&mut self, piece: Piece<'_>) -> Result<(), Error> {
         let message = match piece {
             Piece::Data(conn, bytes) => return self.connections.send(conn, bytes),
+            Piece::Datagrams(part, is_last) => return self.send_datagrams(part, is_last),
             Piece::Message(message) => message,
         };
         match message {
@@ -146,6 +156,26 @@ impl Services {
         Ok(())
     }
 
+    fn send_datagrams(&mut self, part: &[u8], is_last: bool) -> Result<(), Error> {
+        if !is_last || !self.train.is_empty() {
+            self.train.extend_from_slice(part);
+        }
+        if is_last {
+            let body = if self.train.is_empty() {
+                part
+            } else {
+                &self.train
+            };
+            let train =
+                Train::parse(body).ok_or(Error::broken_link("it sent malformed datagrams"))?;
+            if !self.host.is_sealed_off() || train.peer.ip().is_loopback() {
+                self.datagrams.send(train, &self.host.dtls);
+            }
+            self.train.clear();
+        }
+        Ok(())
+    }
+
     fn log(&self, event: &LogEvent) -> Result<(), Error> {
         if let LogEvent::Identity {
             nickname,
@@ -183,7 +213,7 @@ impl Services {
             {
                 return Err(Error::new(KEYS_ONLY));
             }
-            _ => {}
+            _ => self.host.dtls.note(event, &self.host.log),
         }
         self.host.log.write(event.severity(), event);
         Ok(())
@@ -201,6 +231,7 @@ impl Services {
         !self.outbox.as_bytes().is_empty()
             || self.cache_cursor.is_some()
             || self.connections.has_work()
+            || self.datagrams.has_work()
     }
 
     /// Puts the time and all that is ready into `buffer`, and says how much of it that took.
@@ -227,6 +258,7 @@ impl Services {
         while let Some((query, answer)) = self.lookups.next_answer(cx) {
             self.tell(&ToEnclave::Resolved { query, answer });
         }
+        self.datagrams.receive(cx);
         let now = self.host.epoch.elapsed();
         let called = self.timer.fire(now) | rung;
 
@@ -237,6 +269,7 @@ impl Services {
             let time_only = delivery.len();
 
             delivery.take_from(&mut self.outbox);
+            self.datagrams.deliver(cx, &mut delivery, &self.host.dtls);
             self.connections.take_turns(&mut delivery, &mut self.outbox);
             self.send_cache(&mut delivery);
             let leaving = called || delivery.len() > time_only;

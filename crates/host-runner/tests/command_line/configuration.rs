@@ -76,6 +76,16 @@ fn a_bad_line_is_named_with_its_cause() {
             "OutboundBindAddress: the value must be",
         ),
         ("orport 70000", "ORPort: "),
+        ("DTLSPort 70000", "DTLSPort: "),
+        (
+            "DTLSPort 443 NoListen",
+            "DTLSPort: it needs a port that it listens on",
+        ),
+        ("MetricsPort localhost", "MetricsPort: the value must be"),
+        (
+            "MetricsPortPolicy allow *",
+            "MetricsPortPolicy: each rule must be",
+        ),
     ] {
         let setup = Setup::new(&format!("# A relay\nLog notice\n{line}"));
         let expected = format!("sealion: torrc, line 3: {expected}");

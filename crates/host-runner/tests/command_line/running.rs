@@ -41,7 +41,7 @@ fn a_reload_takes_a_good_change_and_refuses_any_other() {
             "BandwidthRate fast",
             "Keeping the old configuration: torrc, line 1: BandwidthRate",
         ),
-        ("DirPort 127.0.0.1:1", "ORPort or DirPort needs a restart"),
+        ("DirPort 127.0.0.1:1", "DirPort or DTLSPort needs a restart"),
         ("Log info", "Log needs a restart"),
     ] {
         fs::write(setup.path("torrc"), format!("{line}\n{torrc}")).unwrap();

@@ -22,7 +22,7 @@ pub use self::ports::Listener;
 use self::ports::Ports;
 pub use self::units::seconds;
 
-const OPTIONS: [&str; 31] = [
+const OPTIONS: [&str; 32] = [
     "AccountingMax",
     "AccountingRule",
     "AccountingStart",
@@ -32,6 +32,7 @@ const OPTIONS: [&str; 31] = [
     "BandwidthRate",
     "BridgeRelay",
     "ContactInfo",
+    "DTLSPort",
     "DirAuthority",
     "DirPort",
     "DirPortFrontPage",
@@ -114,7 +115,7 @@ impl Settings {
 
         let mut config = Config::new(ports.ipv4, authorities(&options, testing)?);
         (config.ipv6_address, config.host_name) = (ports.ipv6, ports.host_name);
-        config.testing_network = testing;
+        (config.testing_network, config.dtls_port) = (testing, ports.dtls_port);
         config.extend_to_private_addresses = options
             .flag("ExtendAllowPrivateAddresses")?
             .unwrap_or(testing);
@@ -161,7 +162,10 @@ impl Settings {
                 self.client != new.client,
                 "a client's ports, services or SocksTimeout",
             ),
-            (self.listeners != new.listeners, "ORPort or DirPort"),
+            (
+                self.listeners != new.listeners,
+                "ORPort, DirPort or DTLSPort",
+            ),
             (
                 was.testing_network != is.testing_network,
                 "TestingTorNetwork",
@@ -245,7 +249,12 @@ impl Settings {
     /// The settings that decide whom the enclave trusts. The working keys are sealed under them,
     /// so that a host cannot start the same image with others and still use those keys.
     pub(crate) fn claims(&self) -> Vec<u8> {
-        let flags = [self.config.testing_network, self.config.is_bridge].map(u8::from);
+        let flags = [
+            self.config.testing_network,
+            self.config.is_bridge,
+            self.config.dtls_port.is_some(),
+        ]
+        .map(u8::from);
         [
             &flags[..],
             &Authority::digest_of(&self.config.authorities),
@@ -295,6 +304,12 @@ fn read_publishing(options: &Options<'_>, config: &mut Config) -> Result<(), Set
         .last("PublishServerDescriptor", read)?
         .unwrap_or(true);
     config.is_bridge = options.flag("BridgeRelay")?.unwrap_or(false);
+    if config.is_bridge && config.dtls_port.is_some() {
+        return Err(options.blame(
+            "DTLSPort",
+            "a bridge passes for a client, and no client has DTLS",
+        ));
+    }
     if config.is_bridge && config.publishes {
         return Err(options.blame(
             "BridgeRelay",

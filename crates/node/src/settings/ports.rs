@@ -1,6 +1,7 @@
 //! Where the relay listens, and what it publishes as its addresses.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6};
+use std::num::NonZeroU16;
 
 use host_link::Door;
 use relay_core::unstable::is_private;
@@ -26,6 +27,7 @@ pub(super) struct Ports {
     pub(super) host_name: Option<String>,
     /// The one that is advertised, if any is open.
     pub(super) dirport: Option<u16>,
+    pub(super) dtls_port: Option<NonZeroU16>,
 }
 
 #[derive(Clone, Copy)]
@@ -43,7 +45,11 @@ impl Ports {
     ) -> Result<Self, SettingsError> {
         let orports = merged(options.all("ORPort", |value| parse_port(value, Door::Or))?);
         let dirports = merged(options.all("DirPort", |value| parse_port(value, Door::Directory))?);
+        let dtls_ports = merged(options.all("DTLSPort", |value| parse_port(value, Door::Dtls))?);
         if let Some(client) = client {
+            if !dtls_ports.is_empty() {
+                return Err(options.blame("DTLSPort", "it is for relays, and this is a client"));
+            }
             return match orports.is_empty() && dirports.is_empty() {
                 true => Ok(Self::of_client(client)),
                 false => Err(options.blame(
@@ -87,7 +93,11 @@ impl Ports {
             Some(SocketAddr::V6(address)) => Some(address),
             _ => None,
         };
-        let open = orports.iter().chain(&dirports).filter(|port| port.listens);
+        let open = orports
+            .iter()
+            .chain(&dirports)
+            .chain(&dtls_ports)
+            .filter(|port| port.listens);
         Ok(Self {
             listeners: open.map(|port| port.listener).collect(),
             ipv4,
@@ -97,6 +107,7 @@ impl Ports {
                 .find(|port| port.is_advertised && port.listener.address.is_ipv4()))
             .filter(|_| dirports.iter().any(|port| port.listens))
             .map(|port| port.listener.address.port()),
+            dtls_port: dtls_port(&dtls_ports).map_err(|cause| options.blame("DTLSPort", cause))?,
             host_name: given.into_iter().filter_map(Result::err).next_back(),
         })
     }
@@ -114,7 +125,32 @@ impl Ports {
             ipv6: None,
             host_name: None,
             dirport: None,
+            dtls_port: None,
         }
+    }
+}
+
+/// The one that peers are told of.
+fn dtls_port(ports: &[Port]) -> Result<Option<NonZeroU16>, &'static str> {
+    let mut numbers = ports
+        .iter()
+        .filter(|port| port.is_advertised)
+        .map(|port| port.listener.address.port());
+    let sockets = [false, true].map(|is_ipv6| {
+        ports
+            .iter()
+            .filter(|port| port.listens && port.listener.address.is_ipv6() == is_ipv6)
+            .count()
+    });
+    match numbers.next() {
+        None if ports.is_empty() => Ok(None),
+        _ if sockets.iter().any(|&count| count > 1) => {
+            Err("it can listen on only one address of each family")
+        }
+        Some(first) if sockets != [0, 0] && numbers.all(|other| other == first) => {
+            Ok(NonZeroU16::new(first))
+        }
+        _ => Err("it needs a port that it listens on, and one port number that it advertises"),
     }
 }
 

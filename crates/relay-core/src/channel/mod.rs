@@ -4,20 +4,25 @@
 //! keys. Circuits reach it only through a [`Port`], and it names them only by [`Attachment`], so
 //! channels can be divided among workers without sharing anything.
 
+mod offer;
 mod outbox;
 mod padding;
 mod table;
+mod upgrade;
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use dtls_transport::StreamId;
 use rand::RngExt;
-use tor_cell::chancell::{CELL_DATA_LEN, ChanCmd};
+use tor_cell::chancell::{CELL_DATA_LEN, ChanCmd, RawCellBody};
 
 use outbox::{Outbox, QUEUED_LEN, QueueKey};
 use padding::Padding;
 pub(crate) use table::Channels;
+use upgrade::Upgrade;
+pub(crate) use upgrade::{Ending, UpgradeStep, UpgradeStepped};
 
 use crate::ConnId;
 use crate::circuit::CircuitKey;
@@ -40,6 +45,9 @@ const STUCK: Duration = Duration::from_secs(3000);
 /// An older channel takes no new circuits, so that its keys are in time retired.
 const MAX_AGE: Duration = Duration::from_secs(7 * 86_400);
 
+/// A cell on a DTLS stream: its command and its body.
+pub(crate) const STREAM_CELL_LEN: usize = 1 + CELL_DATA_LEN;
+
 const HANDSHAKE_WINDOW: usize = 16 * 1024;
 /// An open channel takes all that arrives, so this only spaces the grants out.
 const READ_WINDOW: usize = 2 << 20;
@@ -54,6 +62,15 @@ pub(crate) struct Port {
     pub(crate) channel: ChannelKey,
     queue: QueueKey,
     side: Side,
+    is_stream: bool,
+}
+
+/// What tells a circuit's cells from others' on a channel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Slot {
+    /// Its circuit id in TLS.
+    Id(u32),
+    Stream(StreamId),
 }
 
 /// Which of a circuit's two channels this is.
@@ -88,6 +105,8 @@ pub(crate) struct Channel {
     circuits: HashMap<u32, (QueueKey, Attachment)>,
     /// Cells come in runs, which this spares the hash.
     last_found: Option<(u32, Attachment)>,
+    /// The DTLS session with a relay, once either end has offered one.
+    upgrade: Option<Box<Upgrade>>,
     outbox: Outbox,
     padding: Padding,
     created: Duration,
@@ -137,6 +156,7 @@ impl Channel {
             },
             circuits: HashMap::new(),
             last_found: None,
+            upgrade: None,
             outbox: Outbox::default(),
             padding: Padding::default(),
             created: now,
@@ -277,8 +297,18 @@ impl Channel {
     ) {
         let mut body = [0; CELL_DATA_LEN];
         body[0] = first;
+        self.send_urgent(cx, circuit_id, command, &body);
+    }
+
+    fn send_urgent(
+        &mut self,
+        cx: &mut Context,
+        circuit_id: u32,
+        command: ChanCmd,
+        body: &RawCellBody,
+    ) {
         cx.budget.queue(QUEUED_LEN);
-        self.outbox.push_urgent(cx.now, circuit_id, command, &body);
+        self.outbox.push_urgent(cx.now, circuit_id, command, body);
         cx.sockets.schedule(self.conn);
     }
 
@@ -323,7 +353,8 @@ impl Channel {
             false => CLIENT_IDLE,
         };
         self.outbox.decay(decay);
-        if self.circuits.is_empty() {
+        self.offer_upgrade(cx);
+        if self.circuit_count() == 0 {
             return cx.now.since(self.last_used) < idle_limit.mul_f32(self.patience);
         }
         if self.outbox.is_empty() && cx.now.since(self.last_sent) >= KEEPALIVE {
@@ -337,7 +368,7 @@ impl Channel {
     /// Frees unused buffers, and gives the size of what an open channel holds besides its cells.
     pub(crate) fn trim(&mut self) -> usize {
         self.circuits.shrink_to(2 * self.circuits.len());
-        let tables = self.outbox.trim();
+        let tables = self.outbox.trim() + self.upgrade.as_mut().map_or(0, |upgrade| upgrade.trim());
         match &mut self.state {
             State::Open {
                 inbound: Some(inbound),
@@ -361,10 +392,13 @@ impl Channel {
     }
 
     pub(crate) fn circuit_count(&self) -> usize {
-        self.circuits.len()
+        self.circuits.len() + self.streams().len()
     }
 
     pub(crate) fn attachments(&self) -> impl Iterator<Item = Attachment> {
-        self.circuits.values().map(|(_, attachment)| *attachment)
+        self.circuits
+            .values()
+            .chain(self.streams())
+            .map(|(_, attachment)| *attachment)
     }
 }

@@ -1,14 +1,17 @@
 //! A channel's queues, one for each circuit, and the choice of whose cell goes next.
 //!
 //! The circuit that has lately sent least goes first (Tang and Goldberg's EWMA), so a busy or
-//! stalled circuit holds up no other.
+//! stalled circuit holds up no other. The queue of a circuit that has a DTLS stream only feeds
+//! that stream, and the link does the choosing.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
+use dtls_transport::{Link, StreamId};
 use slotmap::SlotMap;
 use tor_cell::chancell::{ChanCmd, RawCellBody};
 
+use super::{STREAM_CELL_LEN, Slot};
 use crate::Now;
 use crate::circuit::CircuitKey;
 use crate::limits::memory;
@@ -35,7 +38,7 @@ struct Queued {
 }
 
 struct Queue {
-    circuit_id: u32,
+    slot: Slot,
     circuit: CircuitKey,
     cells: VecDeque<Queued>,
     activity: u64,
@@ -48,19 +51,27 @@ pub(super) struct Outbox {
     /// DESTROY and padding.
     urgent: VecDeque<Queued>,
     queues: SlotMap<QueueKey, Queue>,
-    /// The queues that are not empty, by activity.
+    /// The queues for TLS that are not empty, by activity.
     waiting: BTreeSet<(u64, QueueKey)>,
+    /// The queues whose streams may have room for their cells.
+    ready: Vec<QueueKey>,
 }
 
 impl Outbox {
+    /// Whether nothing waits for TLS.
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.waiting.is_empty() && self.urgent.is_empty()
     }
 
-    pub(super) fn open(&mut self, circuit_id: u32, circuit: CircuitKey) -> QueueKey {
+    #[inline]
+    pub(super) fn has_cells_for_streams(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    pub(super) fn open(&mut self, slot: Slot, circuit: CircuitKey) -> QueueKey {
         self.queues.insert(Queue {
-            circuit_id,
+            slot,
             circuit,
             cells: VecDeque::new(),
             activity: 0,
@@ -68,14 +79,50 @@ impl Outbox {
         })
     }
 
-    /// Drops a queue and gives its circuit id. With `flush`, a short queue's cells are still sent.
-    pub(super) fn close(&mut self, key: QueueKey, flush: bool) -> Option<u32> {
-        let queue = self.queues.remove(key)?;
+    /// Drops a queue, and its stream if it has one on `link`. With `flush`, a short queue's cells
+    /// are still sent.
+    pub(super) fn close(
+        &mut self,
+        key: QueueKey,
+        flush: bool,
+        link: Option<&mut Link>,
+    ) -> Option<Slot> {
+        let mut queue = self.queues.remove(key)?;
         self.waiting.remove(&(queue.activity, key));
-        if flush && queue.cells.len() <= LAST_WORDS {
-            self.urgent.extend(queue.cells);
+        match (queue.slot, link, flush && queue.cells.len() <= LAST_WORDS) {
+            (Slot::Id(_), _, true) => self.urgent.extend(queue.cells),
+            (Slot::Stream(stream), Some(link), true) => {
+                write(&mut queue.cells, LAST_WORDS, link, stream);
+                link.close(stream);
+            }
+            (Slot::Stream(stream), Some(link), false) => link.reset(stream),
+            _ => {}
         }
-        Some(queue.circuit_id)
+        Some(queue.slot)
+    }
+
+    pub(super) fn slot(&self, key: QueueKey) -> Option<Slot> {
+        self.queues.get(key).map(|queue| queue.slot)
+    }
+
+    /// The queue's stream has room again.
+    pub(super) fn resume(&mut self, key: QueueKey) {
+        self.ready.push(key);
+    }
+
+    /// Gives the streams as many cells as they have room for, and says how many.
+    pub(super) fn feed(&mut self, link: &mut Link, woken: &mut Vec<CircuitKey>) -> usize {
+        let mut moved = 0;
+        for key in self.ready.drain(..) {
+            if let Some(queue) = self.queues.get_mut(key)
+                && let Slot::Stream(stream) = queue.slot
+            {
+                let room = link.room(stream) / STREAM_CELL_LEN;
+                moved += write(&mut queue.cells, room, link, stream);
+                woken.extend(queue.wakes());
+            }
+        }
+        moved
     }
 
     /// Adds a cell and lends its body, unless the queue already holds `limit`.
@@ -91,10 +138,18 @@ impl Outbox {
             .queues
             .get_mut(key)
             .filter(|queue| queue.cells.len() < limit)?;
-        if queue.cells.is_empty() {
-            self.waiting.insert((queue.activity, key));
-        }
-        append(&mut queue.cells, now, queue.circuit_id, command)
+        let circuit_id = match (queue.slot, queue.cells.is_empty()) {
+            (Slot::Id(id), false) => id,
+            (Slot::Id(id), true) => {
+                self.waiting.insert((queue.activity, key));
+                id
+            }
+            (Slot::Stream(_), is_first) => {
+                self.ready.extend(is_first.then_some(key));
+                0
+            }
+        };
+        append(&mut queue.cells, now, circuit_id, command)
     }
 
     pub(super) fn push_urgent(&mut self, now: Now, id: u32, command: ChanCmd, body: &RawCellBody) {
@@ -138,13 +193,7 @@ impl Outbox {
             if !queue.cells.is_empty() {
                 self.waiting.insert((queue.activity, key));
             }
-            if queue
-                .wake_at
-                .take_if(|length| queue.cells.len() <= *length)
-                .is_some()
-            {
-                woken.push(queue.circuit);
-            }
+            woken.extend(queue.wakes());
         }
         moved - urgent
     }
@@ -154,7 +203,7 @@ impl Outbox {
         self.waiting.clear();
         for (key, queue) in &mut self.queues {
             queue.activity = (queue.activity as f64 * factor) as u64;
-            if !queue.cells.is_empty() {
+            if !queue.cells.is_empty() && matches!(queue.slot, Slot::Id(_)) {
                 self.waiting.insert((queue.activity, key));
             }
         }
@@ -166,6 +215,8 @@ impl Outbox {
         for cells in queues.chain([&mut self.urgent]) {
             cells.shrink_to(2 * cells.len());
         }
+        self.ready.retain(|key| self.queues.contains_key(*key));
+        self.ready.shrink_to_fit();
         self.queues.capacity() * (size_of::<Queue>() + size_of::<QueueKey>())
     }
 
@@ -180,6 +231,15 @@ impl Outbox {
                 let since = Duration::from_secs(cells.front()?.since.into());
                 Some((circuit, memory::reserved(cells), since))
             })
+    }
+}
+
+impl Queue {
+    /// Its circuit, if that has been waiting for the room that there now is.
+    #[inline]
+    fn wakes(&mut self) -> Option<CircuitKey> {
+        let length = self.wake_at.take_if(|length| self.cells.len() <= *length);
+        length.map(|_| self.circuit)
     }
 }
 
@@ -211,6 +271,16 @@ fn take(cells: &mut VecDeque<Queued>, limit: usize, out: &mut Vec<u8>) -> usize 
     count
 }
 
+/// On a stream, a cell needs no circuit id.
+fn write(cells: &mut VecDeque<Queued>, limit: usize, link: &mut Link, stream: StreamId) -> usize {
+    let count = cells.len().min(limit);
+    for queued in cells.range(..count) {
+        link.write(stream, &queued.cell[CELL_LEN - STREAM_CELL_LEN..]);
+    }
+    cells.drain(..count);
+    count
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -233,7 +303,7 @@ mod tests {
     #[test]
     fn a_quiet_circuit_goes_before_a_busy_one_until_that_is_forgotten() {
         let mut outbox = Outbox::default();
-        let [busy, quiet] = [1, 2].map(|id| outbox.open(id, CircuitKey::default()));
+        let [busy, quiet] = [1, 2].map(|id| outbox.open(Slot::Id(id), CircuitKey::default()));
         fill(&mut outbox, busy, 500);
         assert_eq!(pop_ids(&mut outbox, 100), [1; 100]);
         fill(&mut outbox, quiet, 2);

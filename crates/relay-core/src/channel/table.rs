@@ -3,12 +3,15 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 
+use dtls_transport::StreamId;
 use slotmap::SlotMap;
 use tor_cell::chancell::msg::DestroyReason;
 use tor_cell::chancell::{ChanCmd, RawCellBody};
 use tor_llcrypto::pk::rsa::RsaIdentity;
 
-use super::{Attachment, Channel, ChannelKey, HANDSHAKE_WINDOW, MAX_AGE, Port, QUEUED_LEN, Side};
+use super::{
+    Attachment, Channel, ChannelKey, HANDSHAKE_WINDOW, MAX_AGE, Port, QUEUED_LEN, Side, Slot,
+};
 use crate::circuit::CircuitKey;
 use crate::context::Context;
 use crate::limits::memory;
@@ -140,32 +143,53 @@ impl Channels {
         Some(channel)
     }
 
-    /// Gives a circuit a place on a channel: under the peer's id if the peer is its previous hop,
-    /// and under a new one of ours if there is no `peers_id`.
+    /// Gives a circuit a place on a channel: the peer's choice if the peer is its previous hop, and
+    /// otherwise a new one, on DTLS if that is working.
     pub(crate) fn attach(
         &mut self,
         cx: &mut Context,
         key: ChannelKey,
         circuit: CircuitKey,
-        peers_id: Option<u32>,
+        peers_choice: Option<Slot>,
     ) -> Option<Port> {
         let channel = self.table.get_mut(key)?;
-        let (id, side) = match peers_id {
-            Some(id) => (id, Side::Previous),
-            None => (channel.unused_id(cx)?, Side::Next),
+        let (slot, side) = match peers_choice {
+            Some(slot) => (slot, Side::Previous),
+            None => match channel
+                .upgrade
+                .as_mut()
+                .and_then(|upgrade| upgrade.open_stream(cx))
+            {
+                Some(stream) => (Slot::Stream(stream), Side::Next),
+                None => (Slot::Id(channel.unused_id(cx)?), Side::Next),
+            },
         };
-        let queue = channel.outbox.open(id, circuit);
-        channel
-            .circuits
-            .insert(id, (queue, Attachment { circuit, side }));
+        let (queue, attachment) = (
+            channel.outbox.open(slot, circuit),
+            Attachment { circuit, side },
+        );
+        match slot {
+            Slot::Id(id) => _ = channel.circuits.insert(id, (queue, attachment)),
+            Slot::Stream(stream) => channel.upgrade.as_mut()?.attach(stream, queue, attachment),
+        }
         Some(Port {
             channel: key,
             queue,
             side,
+            is_stream: matches!(slot, Slot::Stream(_)),
         })
     }
 
-    /// Gives the place up, and sends DESTROY if there is a `reason`.
+    /// The circuit's stream, if it has one there.
+    pub(crate) fn stream(&self, port: Port) -> Option<StreamId> {
+        let channel = port.is_stream.then(|| self.table.get(port.channel))??;
+        match channel.outbox.slot(port.queue)? {
+            Slot::Stream(stream) => Some(stream),
+            Slot::Id(_) => None,
+        }
+    }
+
+    /// Gives the place up, and sends DESTROY if there is a `reason`. A stream's end stands for that.
     pub(crate) fn detach(&mut self, cx: &mut Context, port: Port, reason: Option<DestroyReason>) {
         let Some(channel) = self.table.get_mut(port.channel) else {
             return;
@@ -173,15 +197,25 @@ impl Channels {
         // Nothing has left on a channel that is not open, so its peer has nothing to destroy.
         let reason = reason.filter(|_| channel.peer().is_some());
         let flush = reason.is_some_and(|reason| reason != DestroyReason::RESOURCELIMIT);
-        let Some(id) = channel.outbox.close(port.queue, flush) else {
-            return;
-        };
-        channel.circuits.remove(&id);
-        channel.last_found = None;
-        channel.last_used = cx.now.monotonic();
-        if let Some(reason) = reason {
-            channel.send_now(cx, id, ChanCmd::DESTROY, reason.into());
+        let link = channel.upgrade.as_mut().and_then(|upgrade| upgrade.link());
+        match channel.outbox.close(port.queue, flush, link) {
+            Some(Slot::Id(id)) => {
+                channel.circuits.remove(&id);
+                channel.last_found = None;
+                if let Some(reason) = reason {
+                    channel.send_now(cx, id, ChanCmd::DESTROY, reason.into());
+                }
+            }
+            Some(Slot::Stream(stream)) => {
+                channel
+                    .upgrade
+                    .iter_mut()
+                    .for_each(|upgrade| upgrade.detach(stream));
+                cx.sockets.schedule(channel.conn);
+            }
+            None => return,
         }
+        channel.last_used = cx.now.monotonic();
     }
 
     /// Queues a cell, and lends its zeroed body to be filled in.
@@ -196,7 +230,11 @@ impl Channels {
             .table
             .get_mut(port.channel)
             .ok_or(DestroyReason::CHANNEL_CLOSED)?;
-        if channel.outbox.is_empty() {
+        let has_turn = match port.is_stream {
+            true => channel.outbox.has_cells_for_streams(),
+            false => !channel.outbox.is_empty(),
+        };
+        if !has_turn {
             cx.sockets.schedule(channel.conn);
         }
         cx.budget.queue(QUEUED_LEN);
@@ -210,7 +248,7 @@ impl Channels {
             .ok_or(DestroyReason::RESOURCELIMIT)
     }
 
-    /// How many more cells an exit should queue. If none, the circuit is woken when that changes.
+    /// How many more cells an exit or a stream should queue. If none, the circuit is woken when that changes.
     pub(crate) fn room(&mut self, cx: &Context, port: Port) -> usize {
         let high_water = cx.params.queue_high_water as usize;
         self.table

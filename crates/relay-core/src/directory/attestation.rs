@@ -111,6 +111,7 @@ pub(super) fn own_claims(config: &Config, keys: &Keys, directory: &Directory) ->
         .next_signing_key()
         .filter(|_| !config.is_bridge && !keys.onion().is_interim)?;
     claims.is_test_mode = config.testing_network;
+    claims.has_dtls = config.dtls_port.is_some();
     claims.authorities = Authority::digest_of(&config.authorities);
     (claims.rsa_identity, claims.ed25519_identity) = (id.rsa.to_bytes(), id.ed25519.into());
     claims.signing_key = WorkingKey {

@@ -73,6 +73,7 @@ impl Profile {
         let overload = report.overload.and_then(|hour| timestamp(hour).ok());
         let optional = [
             ("or-address", ipv6.map(|address| address.to_string())),
+            ("dtls-port", config.dtls_port.map(|port| port.to_string())),
             ("family", family(config, keys)),
             ("hibernating", is_hibernating.then(|| "1".into())),
             ("hidden-service-dir", (!config.is_bridge).then(String::new)),

@@ -11,6 +11,7 @@ use crate::Now;
 /// Generous sizes of what each thing holds besides its queues.
 pub(crate) const HANDSHAKE: usize = 96 * 1024;
 pub(crate) const CHANNEL: usize = 8 * 1024;
+pub(crate) const SESSION: usize = 48 * 1024;
 pub(crate) const CIRCUIT: usize = 4 * 1024;
 pub(crate) const STREAM: usize = 1024;
 

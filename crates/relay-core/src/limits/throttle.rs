@@ -91,6 +91,21 @@ impl Throttle {
         }
     }
 
+    /// Counts a datagram for the quota. It cannot be held back, so the rate applies to its cells.
+    #[inline]
+    pub(crate) fn count_datagram(&mut self, bytes: usize) {
+        let total = &mut self.uncounted[Direction::Read as usize];
+        *total = total.saturating_add(bytes as u64);
+    }
+
+    /// Counts cells that are taken from a stream.
+    #[inline]
+    pub(crate) fn count_cells(&mut self, bytes: usize) {
+        for lane in self.lanes.iter_mut().flatten() {
+            lane.buckets[Direction::Read as usize].spend(bytes as f64);
+        }
+    }
+
     /// Counts bytes that are not relayed for anyone.
     #[inline]
     pub(crate) fn count_own(&mut self, direction: Direction, bytes: u64) {

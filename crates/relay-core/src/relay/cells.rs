@@ -7,7 +7,7 @@ use tor_cell::relaycell::RelayCmd;
 use tor_cell::relaycell::msg::ConfluxLink;
 
 use super::Relay;
-use crate::channel::{Attachment, ChannelKey, Inbound};
+use crate::channel::{Attachment, ChannelKey, Inbound, Slot};
 use crate::circuit::{
     Circuit, CircuitKey, Created, Message, Onionskin, Received, Source, Verdict, answer_fast,
     decode_cell,
@@ -71,21 +71,26 @@ impl Relay {
                 let id = cell.circuit_id;
                 if id != 0
                     && channel.find(id).is_none()
-                    && let Err(reason) = self.create(key, cell)
+                    && let Err(reason) = self.create(key, Slot::Id(id), cell)
                     && let Some(channel) = self.channels.get_mut(key)
                 {
                     channel.send_now(&mut self.cx, id, ChanCmd::DESTROY, reason.into());
                 }
             }
             ChanCmd::PADDING_NEGOTIATE => channel.negotiate_padding(&mut self.cx, key, cell.body),
-            // Padding, and commands from the future, are dropped (tor-spec §3).
+            ChanCmd::PADDING => {
+                if let Err(ending) = channel.heed_padding(&mut self.cx, key, cell.body) {
+                    self.end_upgrade(key, ending);
+                }
+            }
+            // Commands from the future are dropped (tor-spec §3).
             _ => {}
         }
         Ok(())
     }
 
     #[inline]
-    fn circuit_cell(
+    pub(super) fn circuit_cell(
         &mut self,
         Attachment { circuit: key, side }: Attachment,
         cell: Cell<'_>,
@@ -186,9 +191,11 @@ impl Relay {
         circuit.send(&mut self.cx, &mut self.channels, None, answer)
     }
 
-    fn create(&mut self, key: ChannelKey, cell: Cell<'_>) -> Verdict {
+    pub(super) fn create(&mut self, key: ChannelKey, slot: Slot, cell: Cell<'_>) -> Verdict {
         let channel = self.channels.get_mut(key).ok_or(DestroyReason::INTERNAL)?;
-        if !channel.is_peers_id(cell.circuit_id) || cell.command == ChanCmd::CREATE {
+        if matches!(slot, Slot::Id(id) if !channel.is_peers_id(id))
+            || cell.command == ChanCmd::CREATE
+        {
             return Err(DestroyReason::PROTOCOL);
         }
         let (address, cx) = (channel.address.ip(), &mut self.cx);
@@ -214,9 +221,7 @@ impl Relay {
         }
         let mut insert = |cx: &mut _| {
             self.circuits.try_insert_with_key(|circuit| {
-                let port = self
-                    .channels
-                    .attach(cx, key, circuit, Some(cell.circuit_id));
+                let port = self.channels.attach(cx, key, circuit, Some(slot));
                 port.map(|port| Circuit::new(cx, port, source))
                     .ok_or(DestroyReason::INTERNAL)
             })

@@ -1,5 +1,6 @@
 //! Keeping within the memory limit.
 
+use dtls_transport::StreamId;
 use tor_cell::chancell::msg::DestroyReason;
 
 use super::Relay;
@@ -20,6 +21,7 @@ const HOARD: usize = 256 * memory::CIRCUIT;
 enum Holder {
     Circuit(CircuitKey),
     Channel(ChannelKey),
+    Stream(ChannelKey, StreamId),
     Socket(ConnId, Owner),
     Request(Ticket),
 }
@@ -63,6 +65,10 @@ impl Relay {
                     circuit.map_or(Holder::Channel(key), Holder::Circuit),
                 )
             }));
+            let streams = channel.link().into_iter().flat_map(|link| link.backlog());
+            queues.extend(
+                streams.map(|(stream, bytes, since)| (since, bytes, Holder::Stream(key, stream))),
+            );
         }
         for edge in self.edges.values_mut() {
             let (streams, bytes, since) = edge.trim();
@@ -81,10 +87,11 @@ impl Relay {
             queues.push((since, bytes + memory::STREAM, Holder::Request(ticket)));
         }
         self.cx.sockets.trim();
+        self.trim_reading();
         // A clock that stands still would let the timers of what has gone pile up.
         self.cx.timers.retain(|(_, timer)| match *timer {
             Timer::Padding(channel) => self.channels.get_mut(channel).is_some(),
-            Timer::CircuitPadding(_) => true,
+            Timer::CircuitPadding(_) | Timer::Upgrade(_) => true,
             Timer::Pacing(edge, id) => self.edges.get(edge).is_some_and(|edge| edge.has_stream(id)),
         });
 
@@ -147,6 +154,9 @@ impl Relay {
         match holder {
             Holder::Circuit(key) => self.close_circuit(key, DestroyReason::RESOURCELIMIT, None),
             Holder::Channel(key) => self.close_channel(key, None),
+            Holder::Stream(key, stream) => {
+                self.close_stream(key, stream, DestroyReason::RESOURCELIMIT)
+            }
             Holder::Request(ticket) => self.abort_request(ticket),
             Holder::Socket(conn, owner) => {
                 self.cx.sockets.abort(conn);

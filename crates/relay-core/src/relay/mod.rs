@@ -2,6 +2,7 @@
 
 mod cells;
 mod directory;
+mod dtls;
 mod memory;
 mod presence;
 mod quota;
@@ -17,6 +18,7 @@ use std::time::Duration;
 use slotmap::SlotMap;
 use tor_cell::chancell::msg::DestroyReason;
 
+use self::dtls::Reading;
 use self::presence::Presence;
 use self::quota::Books;
 use crate::channel::{ChannelKey, Channels};
@@ -45,6 +47,7 @@ pub struct Relay {
     meetings: Meetings,
     presence: Presence,
     books: Books,
+    reading: Reading,
     /// The edges that may have something to send.
     to_flush: Vec<EdgeKey>,
     /// Scratch space for the circuits whose queues have drained.
@@ -66,6 +69,7 @@ impl Relay {
             meetings: Meetings::default(),
             presence: Presence::new(now),
             books: Books::new(now),
+            reading: Reading::default(),
             to_flush: Vec::new(),
             woken: Vec::new(),
             last_sweep: now.monotonic(),
@@ -80,6 +84,11 @@ impl Relay {
     /// nothing changes.
     pub fn set_config(&mut self, now: Now, config: Config) -> Result<(), ConfigError> {
         config.check()?;
+        if config.dtls_port.is_some() && self.cx.endpoint.is_none() {
+            let endpoint = dtls_transport::Endpoint::new();
+            self.cx.endpoint =
+                Some(endpoint.map_err(|error| ConfigError::Dtls(error.to_string()))?);
+        }
         self.advance_to(now);
         self.cx
             .sockets
@@ -107,6 +116,7 @@ impl Relay {
             Event::Connected(conn) => self.connected(conn),
             Event::Received(conn, bytes) => self.received(conn, bytes),
             Event::Sent(conn, bytes) => self.cx.sockets.sent(conn, bytes),
+            Event::Datagram(from, datagram) => self.datagram(from, datagram),
             Event::Closed(conn, why) => self.closed(conn, why),
             Event::AcceptedDirectory(conn, peer) => self.accept_request(conn, peer),
             Event::Resolved(query, answer) => self.resolved(query, &answer),
@@ -138,11 +148,14 @@ impl Relay {
     pub fn poll_transmit(&mut self, out: &mut Vec<u8>) -> Option<ConnId> {
         let start = out.len();
         loop {
+            self.read_streams();
             self.flush_edges();
             let (conn, share) = self.cx.sockets.next_scheduled()?;
-            self.transmit(conn, share, out);
+            let bytes = self.transmit(conn, share, out) + out.len() - start;
+            if bytes > 0 {
+                self.cx.sockets.transmitted(conn, bytes, share);
+            }
             if out.len() > start {
-                self.cx.sockets.transmitted(conn, out.len() - start, share);
                 return Some(conn);
             }
         }
@@ -221,6 +234,9 @@ impl Relay {
         self.cx.jobs_out = self.cx.jobs_out.saturating_sub(1);
         match outcome {
             Outcome::Link(key, step) => self.handshake_stepped(key, step),
+            Outcome::Upgrade(key, step) => {
+                self.with_upgrade(key, |channel, cx| channel.upgrade_stepped(cx, key, step));
+            }
             Outcome::Create(channel, key, created) => {
                 if let Some(channel) = self.channels.get_mut(channel) {
                     channel.handshakes_out -= 1;
@@ -264,34 +280,27 @@ impl Relay {
                     return self.close_channel(key, Some(error));
                 }
                 self.heed_authority(&peer);
+                if let Some(channel) = self.channels.get_mut(key) {
+                    channel.offer_upgrade(&mut self.cx);
+                }
                 self.read_channel(key, &mut plaintext, &mut ciphertext);
             }
             Err(error) => self.close_channel(key, Some(error)),
         }
     }
 
-    fn transmit(&mut self, conn: ConnId, share: usize, out: &mut Vec<u8>) {
+    /// Gives the bytes of the datagrams that have taken part of the `share`.
+    fn transmit(&mut self, conn: ConnId, share: usize, out: &mut Vec<u8>) -> usize {
         let Some(socket) = self.cx.sockets.get_mut(conn) else {
-            return;
+            return 0;
         };
         let drained = socket.drain_into(self.cx.now, share, out);
-        let (credit, backlog) = (socket.send_credit.min(share - drained), socket.pending());
+        let (credit, backlog, share) = (socket.send_credit, socket.pending(), share - drained);
         match socket.owner {
             Owner::Channel(key) if backlog == 0 => {
-                let Some(channel) = self.channels.get_mut(key) else {
-                    return;
-                };
-                let start = out.len();
-                let outcome = channel.transmit(&mut self.cx, credit, out, &mut self.woken);
-                if let Some(socket) = self.cx.sockets.get_mut(conn) {
-                    socket.send_credit -= out.len() - start;
-                }
-                while let Some(circuit) = self.woken.pop() {
-                    self.wake(circuit);
-                }
-                if let Err(error) = outcome {
-                    self.close_channel(key, Some(error));
-                }
+                let datagrams = self.transmit_datagrams(key, share);
+                self.transmit_records(key, credit.min(share.saturating_sub(datagrams)), out);
+                return datagrams;
             }
             Owner::Stream(edge, id) if drained > 0 => {
                 self.with_edge(edge, |edge, cx| edge.drained(cx, id, drained, backlog));
@@ -299,6 +308,25 @@ impl Relay {
             Owner::Directory(ticket) if backlog == 0 => self.write_response(conn, ticket),
             Owner::Nobody if backlog == 0 => self.cx.sockets.abort(conn),
             _ => {}
+        }
+        0
+    }
+
+    fn transmit_records(&mut self, key: ChannelKey, credit: usize, out: &mut Vec<u8>) {
+        let Some(channel) = self.channels.get_mut(key) else {
+            return;
+        };
+        let start = out.len();
+        let outcome = channel.transmit(&mut self.cx, credit, out, &mut self.woken);
+        if let Some(socket) = self.cx.sockets.get_mut(channel.conn) {
+            socket.send_credit -= out.len() - start;
+        }
+        while let Some(circuit) = self.woken.pop() {
+            self.wake(circuit);
+            self.resume_streams(circuit);
+        }
+        if let Err(error) = outcome {
+            self.close_channel(key, Some(error));
         }
     }
 

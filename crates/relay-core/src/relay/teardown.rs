@@ -4,7 +4,7 @@ use tor_cell::chancell::msg::DestroyReason;
 
 use super::Relay;
 use crate::Notice;
-use crate::channel::{ChannelKey, Side};
+use crate::channel::{ChannelKey, Ending, Side};
 use crate::circuit::CircuitKey;
 use crate::exit::EdgeKey;
 use crate::link::LinkError;
@@ -71,6 +71,7 @@ impl Relay {
     }
 
     pub(super) fn close_channel(&mut self, key: ChannelKey, fault: Option<LinkError>) {
+        self.end_upgrade(key, Ending::WithChannel);
         let Some(channel) = self.channels.remove(&mut self.cx, key) else {
             return;
         };

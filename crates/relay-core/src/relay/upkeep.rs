@@ -24,10 +24,10 @@ impl Relay {
     /// other event has come. It is at most ten seconds away.
     pub fn poll_timeout(&self) -> Duration {
         let timer = self.cx.timers.first().map(|(due, _)| *due);
-        let throttle = self
-            .cx
-            .sockets
-            .resumes()
+        let throttle = [self.cx.sockets.resumes(), self.reading_resumes()]
+            .into_iter()
+            .flatten()
+            .min()
             .map(|time| time.max(self.cx.now.monotonic() + LEAST_PAUSE));
         [timer, throttle, self.presence.next_search]
             .into_iter()
@@ -57,6 +57,11 @@ impl Relay {
                 Some((_, Timer::Padding(key))) => {
                     if let Some(channel) = self.channels.get_mut(key) {
                         channel.padding_timer_fired(&mut self.cx, key);
+                    }
+                }
+                Some((_, Timer::Upgrade(key))) => {
+                    if let Some(channel) = self.channels.get_mut(key) {
+                        channel.upgrade_timer_fired(&mut self.cx, key);
                     }
                 }
                 Some((_, Timer::CircuitPadding(key))) => {

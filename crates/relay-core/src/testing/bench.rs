@@ -12,6 +12,7 @@ use tor_cell::relaycell::msg::{Extend2, SendmeTag};
 use tor_cell::relaycell::{RelayCmd, RelayMsg, StreamId};
 use tor_linkspec::LinkSpec;
 
+use super::session::Session;
 use super::{address, after, keys};
 use crate::circuit::{Cipher, Created, Format, Layer, Message, write_message};
 use crate::job::{Outcome, Work};
@@ -59,6 +60,8 @@ pub(crate) struct Neighbour {
     records: RecordReader,
     cells: CellReader,
     pub(crate) inbox: Vec<(u32, ChanCmd, RawCellBody)>,
+    /// While there is one, it carries all of the neighbour's circuits.
+    pub(crate) session: Option<Session>,
 }
 
 /// A client's end of a circuit that reaches the relay through the neighbour on `conn`.
@@ -211,6 +214,7 @@ impl Bench {
                 records,
                 cells,
                 inbox,
+                session: None,
             },
         );
     }
@@ -228,7 +232,13 @@ impl Bench {
     pub(crate) fn send_cell(&mut self, conn: ConnId, id: u32, command: ChanCmd, body: &[u8]) {
         let mut cell = [&id.to_be_bytes()[..], &[command.into()], body].concat();
         cell.resize(5 + CELL_DATA_LEN, 0);
-        self.send_plaintext(conn, &cell);
+        match &mut self.neighbours.get_mut(&conn).unwrap().session {
+            Some(session) if id != 0 => {
+                session.send(id, &cell[4..]);
+                self.converse(Duration::ZERO);
+            }
+            _ => self.send_plaintext(conn, &cell),
+        }
     }
 
     /// Takes the cells that a neighbour has been sent.

@@ -1,5 +1,6 @@
 //! The bodies of the fuzz targets. The tests run them too, on seeded input.
 
+use std::num::NonZeroU16;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -47,10 +48,24 @@ impl<'a> Script<'a> {
 /// The cell path: neighbours send any cell, clients any message, and the host any event. Whatever
 /// they do, a bystander's circuit has to go on working.
 pub fn cells(script: &[u8]) {
-    let (mut script, mut bench) = (Script(script), Bench::new(config(0)));
+    play(Script(script), false);
+}
+
+/// The same, with two of the neighbours on DTLS.
+pub fn streams(script: &[u8]) {
+    play(Script(script), true);
+}
+
+fn play(mut script: Script<'_>, has_dtls: bool) {
+    let mut config = config(0);
+    config.dtls_port = NonZeroU16::new(has_dtls.into());
+    let mut bench = Bench::new(config);
     let quiet = bench.neighbour(Some(3));
     let mut bystander = bench.circuit(quiet, 1);
     let neighbours = [None, Some(1), Some(2)].map(|relay| bench.neighbour(relay));
+    if has_dtls {
+        neighbours[1..].iter().for_each(|&conn| bench.upgrade(conn));
+    }
     let mut paths: Vec<Path> = [(0, None), (1, None), (1, Some(31)), (2, Some(2))]
         .into_iter()
         .zip(1..)
@@ -64,7 +79,7 @@ pub fn cells(script: &[u8]) {
         if script.0.is_empty() {
             break;
         }
-        let (action, which) = (script.byte() % 26, usize::from(script.byte()));
+        let (action, which) = (script.byte() % 28, usize::from(script.byte()));
         let (path, stream) = (&mut paths[which % 4], (which / 4 % 4) as u16);
         let (neighbour, dialled) = (neighbours[which % 3], ConnId(2 * (which as u64 % 8 + 1)));
         match action {
@@ -203,6 +218,23 @@ pub fn cells(script: &[u8]) {
                         .iter()
                         .all(|message| message.body.len() <= 490)
                 );
+            }
+            25 => {
+                let body = [b"TorDTLS1", script.bytes()].concat();
+                bench.send_cell(neighbour, 0, ChanCmd::PADDING, &body);
+            }
+            26 => {
+                if let Some(session) = &mut bench.neighbours.get_mut(&path.conn).unwrap().session
+                    && let Some(&stream) = session.streams.get(&path.id)
+                {
+                    match script.byte() % 4 {
+                        0 => session.link.write(stream, script.bytes()),
+                        1 => session.link.finish(stream),
+                        2 => session.link.reset(stream),
+                        _ => session.is_deaf ^= true,
+                    }
+                }
+                bench.converse(Duration::ZERO);
             }
             _ => paths[which % 4] = bench.circuit(neighbour, script.byte().into()),
         }
@@ -353,7 +385,7 @@ mod tests {
     fn run_seeded(target: fn(&[u8]), rounds: usize, longest: usize) {
         let mut rng = fastrand::Rng::with_seed(8);
         for _ in 0..rounds {
-            let highest = rng.choice([26, 255]).unwrap();
+            let highest = rng.choice([28, 255]).unwrap();
             let bytes: Vec<_> = (0..rng.usize(..longest))
                 .map(|_| rng.u8(..=highest))
                 .collect();
@@ -364,6 +396,7 @@ mod tests {
     #[test]
     fn no_script_harms_a_bystander() {
         run_seeded(super::cells, 150, 500);
+        run_seeded(super::streams, 40, 500);
     }
 
     #[test]

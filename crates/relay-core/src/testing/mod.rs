@@ -6,6 +6,7 @@
 pub(crate) mod authority;
 mod bench;
 pub mod fuzz;
+mod session;
 
 use std::net::SocketAddrV4;
 use std::sync::OnceLock;

@@ -3,6 +3,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod dtls;
 mod network;
 mod rotation;
 

@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroU16;
 use std::time::Duration;
 
 use futures::FutureExt;
 use origin::{HostRuntime, Origin};
 use relay_core::testing::{address, after, config, keys};
 use relay_core::{
-    Answer, CloseReason, Command, ConnId, Event, LookupError, Question, Relay, SEND_WINDOW,
+    Answer, CloseReason, Command, ConnId, Datagrams, Event, LookupError, Question, Relay,
+    SEND_WINDOW,
 };
 use tor_rtcompat::SpawnExt;
 
@@ -27,6 +29,8 @@ enum Packet {
     Bytes(End, Vec<u8>),
     Sent(End, u32),
     Closed(End, CloseReason),
+    /// From one relay to another.
+    Datagram(usize, usize, Vec<u8>),
 }
 
 #[derive(Default)]
@@ -42,6 +46,11 @@ pub(crate) struct Network {
     pub(crate) relays: Vec<Relay>,
     /// Who has dialled whom.
     pub(crate) dials: Vec<(usize, SocketAddr)>,
+    /// The share of datagrams that is lost.
+    pub(crate) loss: f64,
+    /// The bytes that each node has sent to each other, by TCP and by UDP.
+    pub(crate) sent: HashMap<(usize, usize), [usize; 2]>,
+    rng: fastrand::Rng,
     client: Origin,
     sockets: HashMap<End, Socket>,
     wire: BTreeMap<(Duration, u64), Packet>,
@@ -50,7 +59,18 @@ pub(crate) struct Network {
 
 impl Network {
     pub(crate) fn new() -> Self {
+        Self::with_dtls(&[])
+    }
+
+    /// These relays have a DTLS port.
+    pub(crate) fn with_dtls(capable: &[usize]) -> Self {
         let now = after(Duration::ZERO);
+        let config = |relay| {
+            let mut config = config(relay);
+            config.dtls_port =
+                NonZeroU16::new(address(relay).port()).filter(|_| capable.contains(&relay));
+            config
+        };
         let tls = relay_core::unstable::tls_client_config().unwrap();
         Self {
             now: Duration::ZERO,
@@ -58,6 +78,9 @@ impl Network {
                 .map(|n| Relay::new(config(n), keys(n), now).unwrap())
                 .collect(),
             dials: Vec::new(),
+            loss: 0.0,
+            sent: HashMap::new(),
+            rng: fastrand::Rng::with_seed(1),
             client: Origin::new(tls, SEND_WINDOW, now.monotonic(), now.wall()),
             sockets: HashMap::new(),
             wire: BTreeMap::new(),
@@ -125,6 +148,7 @@ impl Network {
                         Command::Connect(conn, peer, _) => self.dial((node, conn.0), peer),
                         Command::Read(conn, bytes) => self.allow((node, conn.0), bytes),
                         Command::Close(conn) => self.close((node, conn.0)),
+                        Command::Send(datagrams) => self.send(node, &datagrams),
                         _ => {}
                     }
                     continue;
@@ -166,8 +190,23 @@ impl Network {
 
     fn write(&mut self, from: End, bytes: Vec<u8>) {
         if let Some(peer) = self.sockets.get(&from).and_then(|socket| socket.peer) {
+            self.sent.entry((from.0, peer.0)).or_default()[0] += bytes.len();
             self.post(Packet::Bytes(peer, bytes));
         }
+    }
+
+    fn send(&mut self, from: usize, datagrams: &Datagrams) {
+        let to = self.relay_at(datagrams.peer).unwrap();
+        self.sent.entry((from, to)).or_default()[1] += datagrams.bytes.len();
+        for datagram in datagrams.bytes.chunks(datagrams.size) {
+            if self.rng.f64() >= self.loss {
+                self.post(Packet::Datagram(from, to, datagram.into()));
+            }
+        }
+    }
+
+    fn relay_at(&self, place: SocketAddr) -> Option<usize> {
+        (0..self.relays.len()).find(|&node| place == address(node).into())
     }
 
     fn close(&mut self, end: End) {
@@ -180,7 +219,7 @@ impl Network {
         let now = after(self.now);
         match packet {
             Packet::Dial(from, to) => {
-                let relay = (0..self.relays.len()).find(|&node| to == address(node).into());
+                let relay = self.relay_at(to);
                 let Some(node) = relay.or((to == (ECHO, 7).into()).then_some(SERVER)) else {
                     return self.post(Packet::Closed(from, CloseReason::Refused));
                 };
@@ -201,6 +240,9 @@ impl Network {
                 if let Some(relay) = self.relays.get_mut(node) {
                     relay.handle(now, Event::Accepted(ConnId(end.1), address(from.0).into()));
                 }
+            }
+            Packet::Datagram(from, to, bytes) => {
+                self.relays[to].handle(now, Event::Datagram(address(from).into(), &bytes))
             }
             Packet::Connected((CLIENT, conn)) => self.client.connected(conn),
             Packet::Connected((node, conn)) => {

@@ -1,5 +1,6 @@
 //! Plays the enclave against a real host, with sockets on loopback.
 
+mod datagrams;
 mod dns;
 mod sockets;
 mod storage;
@@ -14,7 +15,10 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, mem};
 
-use host_link::{Batch, ConnId, Decoder, Frame, Severity, ToEnclave, ToHost};
+use host_link::{
+    Batch, ConnId, DATAGRAMS, Decoder, Door, Frame, Severity, ToEnclave, ToHost, Train,
+};
+use socket2::Type;
 use tempfile::TempDir;
 use tokio::sync::mpsc::UnboundedReceiver;
 
@@ -35,6 +39,7 @@ struct Rig {
     relay: End,
     jobs: End,
     orport: SocketAddr,
+    dtls_port: SocketAddr,
     failures: UnboundedReceiver<Error>,
     folder: TempDir,
 }
@@ -52,10 +57,12 @@ impl Rig {
         let log = Arc::new(Log::open(&[target]).unwrap());
         let data = DataDirectory::open(&folder.path().join("data")).unwrap();
         let (host, failures) = Host::new(log, data, name_servers, Default::default()).unwrap();
-        let listener = listen("127.0.0.1:0".parse().unwrap()).unwrap();
-        let orport = listener.local_addr().unwrap();
-        let links =
-            HostLink::all(&host, vec![(listener, host_link::Door::Or)], settings()).unwrap();
+        let listeners = [(Type::STREAM, Door::Or), (Type::DGRAM, Door::Dtls)]
+            .map(|(kind, door)| (listen("127.0.0.1:0".parse().unwrap(), kind).unwrap(), door));
+        let [orport, dtls_port] = listeners
+            .each_ref()
+            .map(|(socket, _)| socket.local_addr().unwrap().as_socket().unwrap());
+        let links = HostLink::all(&host, listeners.into(), settings()).unwrap();
         let [mut control, relay, jobs] = links.map(End::new);
         assert_eq!(control.message(), ToEnclave::Settings(settings()));
         Self {
@@ -63,6 +70,7 @@ impl Rig {
             relay,
             jobs,
             orport,
+            dtls_port,
             failures,
             folder,
         }
@@ -91,6 +99,7 @@ struct End {
     now: Duration,
     messages: VecDeque<ToEnclave>,
     data: HashMap<ConnId, Vec<u8>>,
+    datagrams: Vec<(SocketAddr, Vec<u8>)>,
     credit: HashMap<ConnId, usize>,
     closed: Vec<ConnId>,
 }
@@ -104,6 +113,7 @@ impl End {
             now: Duration::ZERO,
             messages: VecDeque::new(),
             data: HashMap::new(),
+            datagrams: Vec::new(),
             credit: HashMap::new(),
             closed: Vec::new(),
         }
@@ -137,6 +147,11 @@ impl End {
             let is_time = matches!(frame, Frame::Message(ToEnclave::Time { .. }));
             assert!(!mem::take(&mut opens_batch) || is_time);
             match frame {
+                Frame::Data(DATAGRAMS, body) => {
+                    let train = Train::parse(body).unwrap();
+                    let each = train.datagrams().map(|bytes| (train.peer, bytes.into()));
+                    self.datagrams.extend(each);
+                }
                 Frame::Data(conn, bytes) => {
                     assert!(!self.closed.contains(&conn));
                     self.data.entry(conn).or_default().extend_from_slice(bytes);
