@@ -24,7 +24,6 @@ image_features!(
     "bmi1",
     "bmi2",
     "adx",
-    "sha",
     "rdrand",
     "rdseed"
 );

@@ -5,6 +5,9 @@ use enclave_link::Link;
 fn main() {
     // Unwinding would end one thread and leave the others relaying without it.
     std::panic::set_hook(Box::new(|_| std::process::abort()));
+    if std::env::args_os().any(|argument| argument == "sha") {
+        cpufeatures::allow_sha();
+    }
     let link = |index| Box::new(Link::new(index)) as Box<dyn node::Link>;
     node::run(
         attest::Sealer::enclave(),

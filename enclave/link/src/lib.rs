@@ -18,7 +18,6 @@
     target_feature = "bmi1",
     target_feature = "bmi2",
     target_feature = "adx",
-    target_feature = "sha",
     target_feature = "rdrand",
     target_feature = "rdseed",
 )))]
