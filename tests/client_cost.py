@@ -11,6 +11,9 @@ from tornet import Network, NodeSpec, Role, enter_private_network, exchange, soc
 from tornet.torrc import HOST
 from tornet.traffic import MIB
 
+# C tor with one circuit for a stream, as Sealion has.
+ONE_LEG = ["ConfluxEnabled 0"]
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -22,10 +25,9 @@ def main() -> None:
     commands = {mode: [os.environ["SEALION"], "--EnclaveMode", mode] for mode in args.modes}
     relays = [NodeSpec(f"exit{n}", Role.EXIT) for n in range(3)]
     with Network(relays) as network:
-        nodes = [
-            network.start(NodeSpec(name, Role.CLIENT, command))
-            for name, command in {"tor": None, **commands}.items()
-        ]
+        specs = [NodeSpec("tor", Role.CLIENT), NodeSpec("one-leg", Role.CLIENT, None, ONE_LEG)]
+        specs += [NodeSpec(name, Role.CLIENT, command) for name, command in commands.items()]
+        nodes = [network.start(spec) for spec in specs]
         for node in nodes:
             await_log(network, node.spec.name, "Bootstrapped 100%")
             carry(network, node)

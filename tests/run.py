@@ -14,10 +14,12 @@ from pathlib import Path
 import arti
 import attestation
 import clients
+import companions
 import dtls
 import enclaves
 import exit_rules
 import floods
+import habits
 import identity
 import lifecycle
 import mixed
@@ -26,6 +28,7 @@ import presence
 import private
 import protocols
 import puppets
+import release
 import testnet
 from tornet import Failure, Network, NodeSpec, Role, enter_private_network, interop
 from tornet.interop import FOREIGN
@@ -105,10 +108,13 @@ SUITES = (
     ),
     Suite("dtls", dtls.DtlsNetwork, dtls.CHECKS),
     Suite("clients", clients.ClientNetwork, clients.CHECKS, needs_enclave=True),
+    Suite(
+        "habits", habits.OperatedNetwork, {**habits.CHECKS, **companions.CHECKS}, needs_enclave=True
+    ),
     Suite("mixed", mixed.MixedNetwork, mixed.CHECKS, needs_enclave=True),
     Suite("enclaves", enclaves.EnclaveNetwork, enclaves.CHECKS, needs_enclave=True),
     Suite("private", private.PrivateNetwork, private.CHECKS, needs_enclave=True),
-    Suite("testnet", testnet.NoNetwork, testnet.CHECKS, needs_enclave=True),
+    Suite("testnet", testnet.NoNetwork, {**testnet.CHECKS, **release.CHECKS}, needs_enclave=True),
     Suite("puppets", puppets.PuppetNetwork, puppets.CHECKS),
     Suite(
         "arti",
@@ -163,9 +169,18 @@ def main() -> int:
     if "SEALION" not in os.environ:
         parser.error("set SEALION to the binary, or run tools/test")
 
-    if "arti" in wanted and "ARTI" not in os.environ:
-        print("SKIP arti: set ARTI to what tools/get-arti prints")
-        wanted.remove("arti")
+    for names, is_possible, advice in [
+        ({"arti"}, "ARTI" in os.environ, "set ARTI to what tools/get-arti prints"),
+        (
+            companions.CHECKS,
+            os.getenv("COMPANIONS"),
+            "set COMPANIONS to what tools/get-companions prints",
+        ),
+        (release.CHECKS, release.can_run(), f"it needs {', '.join(release.TOOLS)}"),
+    ]:
+        if not is_possible and (skipped := wanted.intersection(names)):
+            print(f"SKIP {', '.join(sorted(skipped))}: {advice}")
+            wanted -= skipped
     runs = []
     for suite in SUITES:
         names = [name for name in suite.checks if name in wanted]

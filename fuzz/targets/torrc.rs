@@ -1,5 +1,5 @@
-//! The torrc lexer.
+//! A torrc and its options, a controller's commands, and what a transport says.
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| drop(host_runner::torrc::parse(bytes)));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| host_runner::fuzz(bytes));

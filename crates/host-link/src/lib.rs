@@ -29,6 +29,7 @@ mod client_log;
 mod codec;
 mod log;
 mod message;
+mod status;
 mod train;
 
 pub use authority_log::AuthorityEvent;
@@ -39,6 +40,7 @@ pub use message::{
     Answer, CacheKey, CacheRecord, CloseReason, ConnId, Door, KeyFile, LinkId, LookupError,
     Question, Quoted, ToEnclave, ToHost,
 };
+pub use status::{Load, Quota, Status};
 pub use train::{DATAGRAMS, Train};
 
 /// How many bytes the enclave may send on a new connection before the host grants more.

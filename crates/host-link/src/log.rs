@@ -8,7 +8,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AuthorityEvent, ClientEvent};
+use crate::{AuthorityEvent, ClientEvent, Status};
 
 /// How much an event matters, under C tor's names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -178,6 +178,8 @@ pub enum LogEvent {
     },
     /// New settings are in force.
     Reloaded,
+    /// News of the relay's state, which is kept and not written out.
+    Status(Status),
     /// Something that only a directory authority does.
     Authority(AuthorityEvent),
     /// Something that only a client or an onion service does.
@@ -185,6 +187,16 @@ pub enum LogEvent {
 }
 
 impl LogEvent {
+    /// The address in it that shows whom the relay has talked to, which `SafeLogging` hides.
+    pub fn peer(&self) -> Option<SocketAddr> {
+        match self {
+            Self::LinkFailed { peer, .. }
+            | Self::DtlsOpened { peer }
+            | Self::DtlsEnded { peer, .. } => Some(*peer),
+            _ => None,
+        }
+    }
+
     /// The level at which the event is logged.
     pub fn severity(&self) -> Severity {
         match self {
@@ -214,6 +226,7 @@ impl LogEvent {
             | Self::Consensus {
                 is_first: false, ..
             } => Severity::Info,
+            Self::Status(_) => Severity::Debug,
             Self::Authority(event) => event.severity(),
             Self::Client(event) => event.severity(),
             _ => Severity::Notice,
@@ -380,6 +393,7 @@ impl fmt::Display for LogEvent {
                 "The signing key needs attention: {cause}. Run `sealion --keygen` where the \
                  master key is, copy the two ed25519_signing files here, and reload."
             ),
+            Self::Status(_) => f.write_str("The enclave has told its status."),
             Self::Authority(event) => event.fmt(f),
             Self::Client(event) => event.fmt(f),
             Self::Reloaded => f.write_str("The new configuration is in force."),
@@ -408,6 +422,12 @@ pub enum Fatal {
         number = u16::from(*.0) + 1
     )]
     Service(u8, String),
+    /// The signing key that was certified offline cannot be used.
+    #[error(
+        "The master key is offline, and the signing key's certificate {0}. Run `sealion --keygen` \
+         where the master key is, and copy the two ed25519_signing files into the keys folder."
+    )]
+    OfflineKey(String),
     /// Keys cannot be made, certified or sealed.
     #[error("The enclave cannot make or seal its keys: {0}.")]
     Keys(String),

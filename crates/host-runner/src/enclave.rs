@@ -6,7 +6,7 @@ use std::sync::Arc;
 use enclave_loader::{EmulatedCpu, Image, Link, Platform, Signature, SignerKey};
 use host_link::{KeyFile, Severity};
 
-use crate::config::{Config, EnclaveMode, EnclaveSize, SgxOptions};
+use crate::config::{Config, EnclaveMode, EnclaveSize, HostOptions, SgxOptions};
 use crate::error::Error;
 use crate::host::Host;
 use crate::link::HostLink;
@@ -15,6 +15,8 @@ use crate::quotes;
 use crate::storage::{create_file, read_file, read_key_file, replace_file};
 
 static PROGRAM: &[u8] = include_bytes!(env!("SEALION_ENCLAVE_ELF"));
+
+const THIS_IMAGE: &str = "the enclave's image";
 
 /// An enclave that this machine can run.
 pub(crate) struct Enclave {
@@ -26,14 +28,10 @@ pub(crate) struct Enclave {
 impl Enclave {
     /// Checks the machine, and changes nothing on it.
     pub(crate) fn choose(config: &Config) -> Result<Self, Error> {
-        let (platform, name, others) = match config.host.mode {
-            EnclaveMode::Emulated => (
-                Platform::Emulated(emulated_cpu(&config.host.sgx)),
-                "emulated",
-                "",
-            ),
+        let platform = platform(&config.host);
+        let (name, others) = match platform {
+            Platform::Emulated(_) => ("emulated", ""),
             _ => (
-                Platform::Hardware,
                 "hardware",
                 ", and EnclaveMode emulated runs the enclave unprotected in a test network",
             ),
@@ -62,16 +60,8 @@ impl Enclave {
         }
         host.quoter
             .get_or_init(|| quotes::quoter(&self.platform, &self.options));
-        let enclave =
-            enclave_loader::Enclave::load(&image, &signature, self.platform).map_err(|cause| {
-                let advice = match cause {
-                    enclave_loader::Error::WrongMeasurement => {
-                        " Run `sealion sign` with this binary and EnclaveSize."
-                    }
-                    _ => "",
-                };
-                Error::new(format!("Cannot load the enclave: {cause}.{advice}"))
-            })?;
+        let enclave = enclave_loader::Enclave::load(&image, &signature, self.platform)
+            .map_err(|cause| Error::new(format!("Cannot load the enclave: {cause}.")))?;
         let loaded = format!("The enclave's measurement is {}.", image.mrenclave());
         host.log.write(Severity::Notice, loaded);
         host.run_node(move || {
@@ -89,9 +79,8 @@ impl Enclave {
     }
 
     fn signature(&self, host: &Host, image: &Image) -> Result<Signature, Error> {
-        if let Some(path) = &self.options.signature {
-            let signature = Signature::from_bytes(&read_file(path)?);
-            return signature.map_err(|cause| Error::new(format!("{}: {cause}.", path.display())));
+        if !self.options.signatures.is_empty() {
+            return find_signature(&self.options, image.mrenclave().0, THIS_IMAGE);
         }
         let path = host.data.root().join("keys/enclave-signer.pem");
         let signer = signer_key(host, &path)?;
@@ -103,6 +92,63 @@ impl Enclave {
         host.log.write(Severity::Warn, warning);
         Ok(signer.sign(image))
     }
+}
+
+pub(crate) fn platform(options: &HostOptions) -> Platform {
+    match options.mode {
+        EnclaveMode::Emulated => Platform::Emulated(emulated_cpu(&options.sgx)),
+        _ => Platform::Hardware,
+    }
+}
+
+/// The first `EnclaveSignature` that is good for this measurement. `image` names it in the error.
+fn find_signature(
+    options: &SgxOptions,
+    mrenclave: [u8; 32],
+    image: &str,
+) -> Result<Signature, Error> {
+    let mut causes = String::new();
+    for path in &options.signatures {
+        let blame = |cause| Error::new(format!("{}: {cause}.", path.display()));
+        let checked = read_file(path).and_then(|bytes| {
+            let signature = Signature::from_bytes(&bytes).map_err(blame)?;
+            signature
+                .verify(enclave_loader::Measurement(mrenclave))
+                .map_err(blame)?;
+            Ok(signature)
+        });
+        match checked {
+            Ok(signature) => return Ok(signature),
+            Err(error) => causes += &format!("{error} "),
+        }
+    }
+    Err(Error::new(format!(
+        "There is no signature for {image}. {causes}Run `sealion sign` with that binary and EnclaveSize, \
+         and add an EnclaveSignature line."
+    )))
+}
+
+/// Fails unless an `EnclaveSignature` is for this binary's image.
+pub(crate) fn check_signature(options: &HostOptions) -> Result<Signature, Error> {
+    find_signature(&options.sgx, image(options.size)?.mrenclave().0, THIS_IMAGE)
+}
+
+pub(crate) fn check_next_signature(
+    options: &HostOptions,
+    mrenclave: [u8; 32],
+) -> Result<(), Error> {
+    let next = find_signature(&options.sgx, mrenclave, "the new image")?;
+    match check_signature(options) {
+        Ok(present) if present.mrsigner() != next.mrsigner() => Err(Error::new(
+            "The new image is signed with another key than this one, and could not open the identity. \
+             Sign it with the same key.",
+        )),
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn heap_size(size: EnclaveSize) -> u64 {
+    loaders_size(size).heap_size()
 }
 
 fn emulated_cpu(options: &SgxOptions) -> EmulatedCpu {
@@ -163,12 +209,16 @@ pub(crate) fn measure(size: EnclaveSize) -> Result<Measurement, Error> {
 }
 
 fn image(size: EnclaveSize) -> Result<Image, Error> {
-    let size = match size {
+    Image::from_elf(PROGRAM, loaders_size(size))
+        .map_err(|cause| Error::new(format!("Bug: {cause}.")))
+}
+
+fn loaders_size(size: EnclaveSize) -> enclave_loader::EnclaveSize {
+    match size {
         EnclaveSize::Small => enclave_loader::EnclaveSize::Small,
         EnclaveSize::Medium => enclave_loader::EnclaveSize::Medium,
         EnclaveSize::Large => enclave_loader::EnclaveSize::Large,
-    };
-    Image::from_elf(PROGRAM, size).map_err(|cause| Error::new(format!("Bug: {cause}.")))
+    }
 }
 
 /// The identity is sealed to this key, so a new one is made only where there is no identity.

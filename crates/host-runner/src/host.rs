@@ -3,25 +3,29 @@
 use std::fs::File;
 use std::io::Write;
 use std::mem;
+use std::net::{SocketAddr, TcpStream};
 use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
-use host_link::{LinkId, Quoted, ToEnclave};
+use host_link::{LinkId, LogEvent, Quoted, ToEnclave};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::sync::watch;
 
 use crate::dns::NameServers;
 use crate::error::Error;
 use crate::link::{Doorbell, Sources};
 use crate::log::Log;
-use crate::metrics::DtlsCounts;
-use crate::run::Fingerprints;
+use crate::metrics::Counts;
+use crate::standing::Standing;
 use crate::storage::{Cache, DataDirectory};
 
 /// As much as a main thread has, which is what Arti's code is usually run on.
 const NODE_STACK: usize = 8 << 20;
+/// Connections that wait for the relay's thread to take them.
+const MOST_HANDOVERS: usize = 1024;
 
 /// Takes a report, or `None` to name the quoting enclave. It may block for minutes.
 pub(crate) type Quoter = Box<dyn Fn(&Host, Option<Vec<u8>>) -> Quoted + Send + Sync>;
@@ -33,7 +37,10 @@ pub(crate) struct Host {
     /// `None` stands for the system's.
     pub(crate) name_servers: Option<NameServers>,
     pub(crate) sources: Sources,
-    pub(crate) dtls: DtlsCounts,
+    pub(crate) counts: Arc<Counts>,
+    pub(crate) standing: watch::Sender<Standing>,
+    /// Connections from transports, with their clients' addresses, for the relay's link.
+    handovers: Mutex<Vec<(TcpStream, SocketAddr)>>,
     /// What other threads have left for the control link.
     mail: Mutex<Vec<ToEnclave>>,
     /// What answers requests for a quote, once there is an enclave.
@@ -44,8 +51,9 @@ pub(crate) struct Host {
     pub(crate) stays_on_loopback: OnceLock<bool>,
     /// `TestingRecordLinks`.
     pub(crate) recording: OnceLock<File>,
-    /// Set if the relay is to stop as soon as it has its keys, and then given them.
-    pub(crate) wanted_fingerprints: OnceLock<OnceLock<Fingerprints>>,
+    /// Set if the relay is to stop as soon as it has its keys.
+    pub(crate) wants_only_keys: OnceLock<()>,
+    pub(crate) started: SystemTime,
     /// Where the monotonic clock starts.
     pub(crate) epoch: Instant,
     doorbells: [Arc<Doorbell>; LinkId::ALL.len()],
@@ -67,18 +75,54 @@ impl Host {
             data,
             name_servers,
             sources,
-            dtls: DtlsCounts::default(),
+            counts: Arc::default(),
+            standing: watch::Sender::default(),
+            handovers: Mutex::default(),
             mail: Mutex::default(),
             quoter: OnceLock::new(),
             bandwidths: OnceLock::new(),
             stays_on_loopback: OnceLock::new(),
             recording: OnceLock::new(),
-            wanted_fingerprints: OnceLock::new(),
+            wants_only_keys: OnceLock::new(),
+            started: SystemTime::now(),
             epoch: Instant::now(),
             doorbells: Default::default(),
             failures,
         };
         Ok((Arc::new(host), receiver))
+    }
+
+    pub(crate) fn standing(&self) -> Standing {
+        self.standing.borrow().clone()
+    }
+
+    /// Takes what the enclave has to tell the operator.
+    pub(crate) fn note(&self, event: &LogEvent) {
+        if !matches!(event, LogEvent::Status(_)) {
+            self.log.event(event);
+        }
+        self.standing.send_modify(|standing| standing.note(event));
+    }
+
+    /// Gives the relay a connection, as though it had come to the ORPort from `peer`.
+    pub(crate) fn hand_over(&self, stream: TcpStream, peer: SocketAddr) {
+        let mut waiting = self
+            .handovers
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        if waiting.len() < MOST_HANDOVERS {
+            waiting.push((stream, peer));
+        }
+        self.doorbell(LinkId::Relay).ring();
+    }
+
+    pub(crate) fn take_handovers(&self) -> Vec<(TcpStream, SocketAddr)> {
+        mem::take(
+            &mut self
+                .handovers
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner),
+        )
     }
 
     pub(crate) fn is_sealed_off(&self) -> bool {

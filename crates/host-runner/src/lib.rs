@@ -5,9 +5,9 @@
 //! tools of an operator and of anyone who checks one.
 //!
 //! ```no_run
-//! use std::path::Path;
+//! use host_runner::{Config, ConfigSource};
 //!
-//! let config = host_runner::Config::load(Some(Path::new("torrc")), &[])?;
+//! let config = Config::load(&ConfigSource::file("torrc"))?;
 //! host_runner::run(config)?;
 //! # Ok::<(), host_runner::Error>(())
 //! ```
@@ -18,9 +18,12 @@
 #![forbid(unsafe_code)]
 
 pub mod audit;
+mod bridge;
 mod config;
+mod control;
 mod cpu;
 mod dns;
+pub mod doctor;
 #[cfg_attr(not(feature = "enclave"), path = "no_enclave.rs")]
 mod enclave;
 mod error;
@@ -33,15 +36,28 @@ mod metrics;
 #[cfg(feature = "enclave")]
 mod quotes;
 mod run;
+mod service;
+mod standing;
 mod storage;
 #[doc(hidden)]
 pub mod testnet;
 mod text;
 pub mod verify;
 
-pub use config::Config;
+pub use config::{Config, ConfigSource, Listing};
 #[doc(hidden)]
-pub use config::torrc;
+pub use config::{reference, torrc};
+pub use control::hash_password;
 pub use error::Error;
-pub use measurement::{Measurement, measure, sign};
+pub use measurement::{Measurement, check_upgrade, measure, sign};
 pub use run::{Fingerprints, fingerprints, recover_services, run};
+#[doc(hidden)]
+pub use service::detach;
+
+/// For the fuzzer: reads `bytes` as all that an operator, a controller or a transport can write.
+#[doc(hidden)]
+pub fn fuzz(bytes: &[u8]) {
+    config::fuzz(bytes);
+    control::fuzz(bytes);
+    bridge::fuzz(bytes);
+}

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::path::Path;
 
-use crate::config::EnclaveSize;
+use crate::config::{ConfigSource, EnclaveMode, EnclaveSize, HostOptions};
 use crate::enclave;
 use crate::error::Error;
+use crate::storage::read_file;
 
 /// The identity of an enclave image. `Display` gives one field on each line.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,6 +29,29 @@ pub fn measure(size: Option<&str>) -> Result<Measurement, Error> {
 /// first. `output` is then a file for `EnclaveSignature`, on any number of relays. It needs no SGX.
 pub fn sign(size: Option<&str>, key: &Path, is_new_key: bool, output: &Path) -> Result<(), Error> {
     enclave::sign(parse_size(size)?, key, is_new_key, output)
+}
+
+/// Fails if the relay could not start with the release that has these `measurements`, for want of a
+/// signature. That file has a line for each size, such as `medium HEX`.
+pub fn check_upgrade(source: &ConfigSource, measurements: &Path) -> Result<(), Error> {
+    let options = HostOptions::load(source)?;
+    let text = crate::text::plain(&read_file(measurements)?);
+    let found = text.lines().find_map(|line| {
+        let (size, hash) = line.trim().split_once([' ', '\t'])?;
+        (EnclaveSize::parse(size).ok()? == options.size)
+            .then(|| hex::FromHex::from_hex(hash.trim()).ok())?
+    });
+    let missing = || {
+        Error::new(format!(
+            "{} has no measurement for this EnclaveSize.",
+            measurements.display()
+        ))
+    };
+    let mrenclave = found.ok_or_else(missing)?;
+    match options.mode == EnclaveMode::None || options.sgx.signatures.is_empty() {
+        true => Ok(()),
+        false => enclave::check_next_signature(&options, mrenclave),
+    }
 }
 
 fn parse_size(size: Option<&str>) -> Result<EnclaveSize, Error> {

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::config::{Config, EnclaveSize};
+use crate::config::{Config, EnclaveSize, HostOptions};
 use crate::error::Error;
 use crate::host::Host;
 use crate::link::HostLink;
@@ -34,7 +34,11 @@ pub(crate) fn sign(_: EnclaveSize, _: &Path, _: bool, _: &Path) -> Result<(), Er
     Err(left_out())
 }
 
-fn left_out() -> Error {
+pub(crate) fn check_next_signature(_: &HostOptions, _: [u8; 32]) -> Result<(), Error> {
+    Err(left_out())
+}
+
+pub(crate) fn left_out() -> Error {
     Error::new(
         "This sealion was built with --no-default-features and holds no enclave image, so it runs \
          only with EnclaveMode none. For hardware or emulated, build it with the default features.",

@@ -10,8 +10,8 @@ use crate::config::SgxOptions;
 use crate::host::{Host, Quoter};
 use crate::storage::{read_file, replace_file};
 
-pub(crate) fn quoter(platform: &Platform, options: &SgxOptions) -> Quoter {
-    let quoting = match platform {
+pub(crate) fn quoting_enclave(platform: &Platform, options: &SgxOptions) -> QuotingEnclave {
+    match platform {
         Platform::Emulated(cpu) => {
             QuotingEnclave::Emulated(cpu.clone(), options.status.unwrap_or(TcbStatus::UpToDate))
         }
@@ -21,8 +21,11 @@ pub(crate) fn quoter(platform: &Platform, options: &SgxOptions) -> Quoter {
                 .clone()
                 .unwrap_or(QuotingEnclave::AESM_SOCKET.into()),
         ),
-    };
-    let url = options.pccs.clone();
+    }
+}
+
+pub(crate) fn quoter(platform: &Platform, options: &SgxOptions) -> Quoter {
+    let (quoting, url) = (quoting_enclave(platform, options), options.pccs.clone());
     Box::new(move |host, report| {
         let answer = || {
             let Some(report) = report else {

@@ -1,72 +1,88 @@
 //! A relay's life, from opening the log to flushing the cache.
 
 use std::fs::File;
-use std::io;
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::sync::Arc;
+use std::{env, io};
 
-use host_link::{Door, Severity, ToEnclave};
-use rustix::io::Errno;
-use rustix::process::{Pid, test_kill_process};
-use socket2::Type;
+use host_link::{Door, Severity};
+use socket2::Socket;
 use tokio::runtime;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use crate::config::{Config, EnclaveMode};
-use crate::cpu;
 use crate::enclave::Enclave;
 use crate::error::Error;
 use crate::host::Host;
 use crate::keys::{self, Seed, Unlock};
-use crate::link::{HostLink, Listening, listen};
-use crate::log::{Destination, Log, LogTarget};
+use crate::link::{HostLink, Listening, listen_for};
+use crate::log::{Destination, Log, LogOptions};
 use crate::metrics::MetricsPort;
+use crate::service::{DAEMON_MARK, Service, Supervisor, user};
 use crate::storage::{DataDirectory, read_file};
+use crate::{bridge, control, cpu};
 
 pub(crate) const KEYS_ONLY: &str = "Only the keys were wanted.";
 
-/// Runs a relay or a client until SIGTERM or SIGINT, or until it fails, which is also logged.
-/// SIGHUP makes it read its configuration again.
+/// Runs a relay or a client until it is told to stop, or until it fails, which is also logged. It
+/// takes C tor's signals, and with `User` changes the whole process's user.
 ///
 /// An enclave cannot be stopped from outside, so the process should end when this returns.
 /// It blocks, and must not be called from asynchronous code.
 pub fn run(config: Config) -> Result<(), Error> {
-    let log = Arc::new(Log::open(config.log_targets())?);
-    serve(config, &log).map_err(|mut error| {
+    // These may need root, and the log must not be root's. So their failures wait for it.
+    let sockets = Vec::from_iter(config.parsed.listeners().iter().map(listen_for));
+    user::change(&config)?;
+    let log = Arc::new(Log::open(&config.host.log)?);
+    serve(config, sockets, &log).map_err(|mut error| {
         log.write(Severity::Err, &error);
-        error.printed = log.has_console();
+        error.printed = log.has_console() && env::var_os(DAEMON_MARK).is_none();
         error
     })
 }
 
-fn serve(config: Config, log: &Arc<Log>) -> Result<(), Error> {
+fn serve(config: Config, sockets: Vec<Result<Socket, Error>>, log: &Arc<Log>) -> Result<(), Error> {
     let version = env!("CARGO_PKG_VERSION");
     log.write(
         Severity::Notice,
         format_args!("Sealion {version} is starting."),
     );
+    for (severity, text) in &config.listing.remarks {
+        log.write(*severity, text);
+    }
     let (enclave, seed) = inspect(&config, &Unlock::default())?;
     raise_file_limit(log);
 
     let runtime = runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(cannot_start)?;
-    let signals = runtime.block_on(async { Signals::catch() });
-    let signals = signals.map_err(cannot_start)?;
+    let entered = runtime.enter();
+    let supervisor = Supervisor::catch_signals().map_err(cannot_start)?;
 
-    let data = DataDirectory::open(&config.data_directory)?;
-    let listeners = open_listeners(config.parsed.listeners(), log)?;
-    let metrics = runtime.block_on(async { MetricsPort::open(&config.host.metrics, log) })?;
+    let data = open_data(&config)?;
+    let listeners = accept_listeners(config.parsed.listeners(), sockets, log)?;
+    let metrics = MetricsPort::open(&config.host.metrics, log)?;
+    let controllers = control::Listeners::open(&config.host.control, log)?;
     let (host, failures) = open_host(&config, log, data, (seed, &Unlock::default()))?;
+    bridge::start(&config, &host)?;
+    let (service, orders) = Service::new(Arc::clone(&host), config);
     if let Some(metrics) = metrics {
-        runtime.spawn(metrics.serve(Arc::clone(&host)));
+        tokio::spawn(metrics.serve(Arc::clone(&service)));
     }
-    start(&config, &host, enclave, listeners)?;
+    let _files = controllers.serve(&service);
+    drop(entered);
+    start(&service.config(), &host, enclave, listeners)?;
 
-    let outcome = runtime.block_on(signals.wait(failures, &host, config));
+    let outcome = runtime.block_on(supervisor.run(service, orders, failures));
     host.cache.sync();
     outcome
+}
+
+fn open_data(config: &Config) -> Result<DataDirectory, Error> {
+    let data = DataDirectory::open(&config.host.data_directory)?;
+    if config.host.service.is_group_readable {
+        data.open_to_group()?;
+    }
+    Ok(data)
 }
 
 /// A relay's names.
@@ -85,7 +101,7 @@ pub struct Fingerprints {
 ///
 /// It logs to standard error. As with [`run`], the process should end afterwards.
 pub fn fingerprints(config: &Config, unlock: &Unlock) -> Result<Fingerprints, Error> {
-    let root = &config.data_directory;
+    let root = &config.host.data_directory;
     if config.parsed.is_client() {
         return Err(Error::new(
             "A client has no fingerprint. An onion service's address is in its `hostname` file.",
@@ -94,11 +110,7 @@ pub fn fingerprints(config: &Config, unlock: &Unlock) -> Result<Fingerprints, Er
         return written_fingerprints(root);
     }
     let (host, stop) = open_keys(config, unlock)?;
-    host.wanted_fingerprints
-        .get()
-        .and_then(OnceLock::get)
-        .cloned()
-        .ok_or(stop)
+    host.standing().names.ok_or(stop)
 }
 
 /// With a recovery key, seals the keys of a client's onion services anew, as [`fingerprints`] does
@@ -113,15 +125,12 @@ pub fn recover_services(config: &Config, unlock: &Unlock) -> Result<bool, Error>
 
 /// Runs the enclave until it has its keys, and gives why it stopped.
 fn open_keys(config: &Config, unlock: &Unlock) -> Result<(Arc<Host>, Error), Error> {
-    let target = LogTarget {
-        least: Severity::Notice,
-        destination: Destination::Stderr,
-    };
-    let log = Arc::new(Log::open(&[target])?);
+    user::change(config)?;
+    let log = Arc::new(Log::open(&LogOptions::only(Destination::Stderr))?);
     let (enclave, seed) = inspect(config, unlock)?;
-    let data = DataDirectory::open(&config.data_directory)?;
+    let data = open_data(config)?;
     let (host, mut failures) = open_host(config, &log, data, (seed, unlock))?;
-    host.wanted_fingerprints.get_or_init(OnceLock::new);
+    host.wants_only_keys.get_or_init(|| ());
     start(config, &host, enclave, Vec::new())?;
     let stop = failures.blocking_recv();
     Ok((
@@ -202,9 +211,13 @@ fn cannot_start(error: io::Error) -> Error {
     Error::new(format!("Cannot start: {error}."))
 }
 
-fn open_listeners(wanted: &[node::Listener], log: &Log) -> Result<Vec<Listening>, Error> {
+fn accept_listeners(
+    wanted: &[node::Listener],
+    sockets: Vec<Result<Socket, Error>>,
+    log: &Log,
+) -> Result<Vec<Listening>, Error> {
     let mut listeners = Vec::new();
-    for wanted in wanted {
+    for (wanted, socket) in wanted.iter().zip(sockets) {
         let address = wanted.address;
         let kind = match wanted.door {
             Door::Or => "OR",
@@ -218,14 +231,7 @@ fn open_listeners(wanted: &[node::Listener], log: &Log) -> Result<Vec<Listening>
             );
             log.write(Severity::Warn, text);
         }
-        match listen(
-            address,
-            if wanted.door == Door::Dtls {
-                Type::DGRAM
-            } else {
-                Type::STREAM
-            },
-        ) {
+        match socket {
             Ok(socket) => {
                 listeners.push((socket, wanted.door));
                 log.write(
@@ -241,19 +247,6 @@ fn open_listeners(wanted: &[node::Listener], log: &Log) -> Result<Vec<Listening>
         }
     }
     Ok(listeners)
-}
-
-fn reload(host: &Host, config: &mut Config) {
-    match config.reload() {
-        Ok(new) => {
-            host.post(ToEnclave::Settings(new.settings.clone()));
-            *config = new;
-        }
-        Err(error) => host.log.write(
-            Severity::Warn,
-            format_args!("Keeping the old configuration: {error}"),
-        ),
-    }
 }
 
 fn start_without_enclave(host: &Arc<Host>, links: [HostLink; 3]) -> Result<(), Error> {
@@ -273,53 +266,5 @@ fn raise_file_limit(log: &Log) {
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         let text = format_args!("Cannot raise the limit on open files: {error}.");
         log.write(Severity::Warn, text);
-    }
-}
-
-async fn ended(process: Option<Pid>) {
-    let Some(process) = process else {
-        return std::future::pending().await;
-    };
-    while test_kill_process(process) != Err(Errno::SRCH) {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-    }
-}
-
-struct Signals {
-    terminate: Signal,
-    interrupt: Signal,
-    hangup: Signal,
-}
-
-impl Signals {
-    fn catch() -> io::Result<Self> {
-        Ok(Self {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-            hangup: signal(SignalKind::hangup())?,
-        })
-    }
-
-    /// Reloads at each SIGHUP, until there is a reason to stop.
-    async fn wait(
-        mut self,
-        mut failures: UnboundedReceiver<Error>,
-        host: &Host,
-        mut config: Config,
-    ) -> Result<(), Error> {
-        let name = loop {
-            tokio::select! {
-                Some(failure) = failures.recv() => return Err(failure),
-                _ = self.terminate.recv() => break "SIGTERM",
-                _ = self.interrupt.recv() => break "SIGINT",
-                _ = self.hangup.recv() => reload(host, &mut config),
-                () = ended(config.host.owner) => break "the end of the owning process",
-            }
-        };
-        host.log.write(
-            Severity::Notice,
-            format_args!("Caught {name}; exiting cleanly."),
-        );
-        Ok(())
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use relay_core::Now;
 
 /// No time before this release is believed: 2026-12-01, in microseconds.
-const EARLIEST: u64 = 1_796_083_200_000_000;
+pub const EARLIEST: u64 = 1_796_083_200_000_000;
 
 /// A thread's clock. Clones share the calendar, in microseconds since 1970.
 #[derive(Clone, Default)]

@@ -6,8 +6,9 @@ use std::sync::{Arc, mpsc};
 
 use attest::Sealer;
 use futures::task::SpawnExt;
-use host_link::{Fatal, Frame, KeyFile, LinkId, ToEnclave};
+use host_link::{Fatal, Frame, KeyFile, LinkId, LogEvent, Status, ToEnclave};
 use origin::{DirectoryClient, Origin, Terms};
+use relay_core::unstable::{all_entries, entry_of};
 use relay_core::{
     Config, Directory, DirectoryAction, DirectoryAgent, Flavor, Keys, Notice, Now, Relay,
     RequestId, SelfTest, Server,
@@ -18,6 +19,7 @@ use crate::authority::Authority;
 use crate::cache::{Cache, Reader};
 use crate::credentials::Credentials;
 use crate::letters::{OwnTraffic, ToControl, ToWorker};
+use crate::load::Teller;
 use crate::mail::{Address, Doorbell, Latest, Mailbox, mailbox};
 use crate::port::{Port, broken, out_of_turn, refused};
 use crate::vault::{Vault, key_failure};
@@ -44,6 +46,8 @@ struct Control {
     update: Latest<(Keys, Directory)>,
     new_config: Latest<Config>,
     own_traffic: OwnTraffic,
+    /// The last that the host was given.
+    descriptor: String,
 }
 
 pub(crate) fn run(
@@ -77,6 +81,7 @@ pub(crate) fn run(
         .map(|voting| Authority::new(port, &vault, voting, heap, (origin.runtime(), &client)))
         .transpose()?;
     let config = config_of(&settings, heap, authority.as_ref());
+    let teller = Teller::new(&config, heap);
     let mut relay = Relay::new(config.clone(), keys.clone(), now).map_err(refused)?;
     vault.restore_history(port, &mut relay)?;
     let mut agent = DirectoryAgent::new(config, keys.clone(), now).map_err(refused)?;
@@ -97,7 +102,7 @@ pub(crate) fn run(
     let (job_sender, job_queue) = mpsc::channel();
     let address = worker.clone();
     panic::spawn("jobs", &doorbell, move || jobs::run(job_queue, address))?;
-    let state = Worker::new(relay, workers_mailbox, own_address, job_sender);
+    let state = Worker::new(relay, teller, workers_mailbox, own_address, job_sender);
     let own_traffic = state.own_traffic.clone();
     let mut relay_port = Port::new(relay_link, port.clock.clone());
     panic::spawn("relay", &doorbell, move || {
@@ -122,6 +127,7 @@ pub(crate) fn run(
         origin,
         worker,
         own_traffic,
+        descriptor: String::new(),
     };
     control.run(port)
 }
@@ -279,7 +285,10 @@ impl Control {
                     has_new_requests = true;
                 }
                 DirectoryAction::Load(name) => self.cache.read(port, Reader::Agent, &[name]),
-                DirectoryAction::Serve(_) => self.update_worker(),
+                DirectoryAction::Serve(_) => {
+                    self.update_worker();
+                    self.tell_descriptor(port);
+                }
                 DirectoryAction::Store(name, record) => self.cache.put(port, &name, &record)?,
                 DirectoryAction::Forget(name) => self.cache.remove(port, &name),
                 DirectoryAction::Notify(notice) => {
@@ -290,6 +299,9 @@ impl Control {
                     } = notice
                     {
                         port.clock.raise_floor(valid_after);
+                        if flavor == Flavor::Full {
+                            self.tell_consensus(port);
+                        }
                         if let Some(authority) = &mut self.authority {
                             authority.set_consensus(
                                 port.clock.now(),
@@ -343,6 +355,27 @@ impl Control {
             let _ = origin::test_orport(&runtime, helper, test.orport, keys).await;
         };
         self.origin.runtime().spawn(attempt).map_err(broken)
+    }
+
+    fn tell_descriptor(&mut self, port: &mut Port) {
+        let own = self.agent.directory().own_descriptor();
+        if let Some(text) = own.filter(|text| *text != self.descriptor) {
+            self.descriptor = text.into();
+            port.log(LogEvent::Status(Status::Descriptor(text.into())));
+        }
+    }
+
+    fn tell_consensus(&self, port: &mut Port) {
+        let whole = self
+            .agent
+            .directory()
+            .consensus(Flavor::Full)
+            .unwrap_or_default();
+        let text = match self.settings.shows_quote() {
+            true => entry_of(whole, &self.vault.rsa_identity()).unwrap_or_default(),
+            false => all_entries(whole),
+        };
+        port.log(LogEvent::Status(Status::Consensus(text.into())));
     }
 
     fn update_worker(&self) {

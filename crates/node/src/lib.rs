@@ -25,6 +25,7 @@ mod credentials;
 mod identity;
 mod jobs;
 mod letters;
+mod load;
 mod mail;
 mod notices;
 mod panic;
@@ -43,10 +44,12 @@ mod worker;
 use std::io::{Read, Write};
 
 pub use client::ServiceRecord;
+pub use clock::EARLIEST;
 pub use identity::IdentityRecord;
+pub use load::HEAP_USED;
 pub use settings::{
-    APPROVED_ROUTERS, CERTIFICATE, FAMILY_KEY, Listener, SIGNING_KEY, Settings, SettingsError,
-    VOTING_KEY, option_names, seconds,
+    APPROVED_ROUTERS, CERTIFICATE, DRAINING, FAMILY_KEY, LOCAL_ADDRESS, Listener, MAX_OPTIONS,
+    SIGNING_KEY, Settings, SettingsError, VOTING_KEY, bytes, option_names, seconds,
 };
 
 /// A blocking byte stream to the host.

@@ -179,7 +179,7 @@ pub fn fuzz_link(bytes: &[u8]) {
             let option = |line: &[u8]| {
                 let (name, value) = line.split_first()?;
                 let names = crate::option_names()
-                    .chain(crate::settings::FILES)
+                    .chain(crate::settings::ADDED_BY_HOST)
                     .collect::<Vec<_>>();
                 let name = names[usize::from(*name) % names.len()];
                 Some((name.to_owned(), String::from_utf8_lossy(value).into()))
@@ -206,7 +206,7 @@ pub fn fuzz_link(bytes: &[u8]) {
                 mailbox(LinkId::Relay, &doorbell).1,
                 mailbox(LinkId::Control, &doorbell).0,
             );
-            let worker = Worker::new(relay, letters, control, jobs);
+            let worker = Worker::new(relay, Default::default(), letters, control, jobs);
             let Err(fatal) = worker.run(&mut Port::new(
                 Scripted::new(script.into(), &sender),
                 Clock::default(),

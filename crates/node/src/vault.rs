@@ -72,7 +72,7 @@ impl Vault {
             .offline_key()
             .filter(|_| identity.is_offline())
             .cloned();
-        let keys = certify(&identity, &working, offline_key.as_ref(), now).map_err(key_failure)?;
+        let keys = certify(&identity, &working, offline_key.as_ref(), now).map_err(uncertified)?;
         let mut vault = Self {
             sealer,
             context,
@@ -145,7 +145,7 @@ impl Vault {
                 self.offline_key.as_ref(),
                 port.clock.now(),
             );
-            self.unsaved = Some(keys.map_err(key_failure)?);
+            self.unsaved = Some(keys.map_err(uncertified)?);
             self.save_working(port)?;
             self.remind(port);
         }
@@ -355,6 +355,13 @@ fn certify(
     match offline {
         Some(signing) => Keys::offline(identity, working, signing, now),
         None => Keys::new(identity, working, now),
+    }
+}
+
+fn uncertified(error: KeyError) -> Fatal {
+    match error {
+        KeyError::Offline(cause) => Fatal::OfflineKey(cause.into()),
+        other => key_failure(other),
     }
 }
 

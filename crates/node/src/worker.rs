@@ -11,6 +11,7 @@ use relay_core::{
 };
 
 use crate::letters::{OwnTraffic, ToControl, ToWorker};
+use crate::load::Teller;
 use crate::mail::{Address, Latest, Mailbox};
 use crate::notices;
 use crate::port::{Port, broken, conn_id, out_of_turn, refused};
@@ -19,6 +20,7 @@ const _: () = assert!(link::SEND_WINDOW == relay_core::SEND_WINDOW);
 
 pub(crate) struct Worker {
     relay: Relay,
+    teller: Teller,
     mailbox: Mailbox<ToWorker>,
     control: Address<ToControl>,
     jobs: Sender<Job>,
@@ -30,12 +32,14 @@ pub(crate) struct Worker {
 impl Worker {
     pub(crate) fn new(
         relay: Relay,
+        teller: Teller,
         mailbox: Mailbox<ToWorker>,
         control: Address<ToControl>,
         jobs: Sender<Job>,
     ) -> Self {
         Self {
             relay,
+            teller,
             mailbox,
             control,
             jobs,
@@ -50,7 +54,8 @@ impl Worker {
             self.read_frames(port)?;
             self.read_letters(port)?;
             self.write_frames(port)?;
-            port.turn(self.relay.poll_timeout())?;
+            let next_load = self.teller.poll(port, &self.relay);
+            port.turn(self.relay.poll_timeout().min(next_load))?;
         }
     }
 
@@ -69,8 +74,11 @@ impl Worker {
                 }
                 ToWorker::Config(latest) => {
                     if let Some(config) = latest.take() {
+                        self.teller.set_config(&config);
+                        if !config.is_draining {
+                            port.log(LogEvent::Reloaded);
+                        }
                         relay.set_config(now, config).map_err(refused)?;
-                        port.log(LogEvent::Reloaded);
                     }
                 }
             }

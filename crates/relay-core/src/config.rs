@@ -34,6 +34,8 @@ pub struct Config {
     pub host_name: Option<String>,
     /// Whether to publish without first testing that other relays can connect.
     pub assume_reachable: bool,
+    /// Whether it is about to stop, and so takes no new connection or circuit.
+    pub is_draining: bool,
     /// Whether to upload the descriptor. By default true.
     pub publishes: bool,
     /// A bridge passes for a client with other relays, publishes nothing, and is no exit.
@@ -60,6 +62,8 @@ pub struct Config {
     pub bandwidth: Option<RateLimit>,
     /// The limit on the traffic of others.
     pub relay_bandwidth: Option<RateLimit>,
+    /// The limit on each channel from a client, or from a relay that is not listed.
+    pub client_bandwidth: Option<RateLimit>,
     /// The most bytes a second that the descriptor offers.
     pub max_advertised_bandwidth: Option<u64>,
     /// The quota after which the relay hibernates.
@@ -124,6 +128,7 @@ impl Config {
             dtls_port: None,
             host_name: None,
             assume_reachable: false,
+            is_draining: false,
             publishes: true,
             is_bridge: false,
             family: Vec::new(),
@@ -137,6 +142,7 @@ impl Config {
             front_page: None,
             bandwidth: None,
             relay_bandwidth: None,
+            client_bandwidth: None,
             max_advertised_bandwidth: None,
             accounting: None,
             parameters: BTreeMap::new(),

@@ -19,7 +19,7 @@ use crate::limits::{Clients, Meter, Overload, Wakefulness};
 use crate::onion::OnionDescriptors;
 use crate::params::Params;
 use crate::sockets::Sockets;
-use crate::{Command, Config, Directory, Job, Keys, Notice, Now};
+use crate::{Command, Config, Directory, Job, Keys, Notice, Now, Statistics};
 
 /// Jobs that may be out before new circuits and connections are refused: a second or two of work.
 const MAX_JOBS: usize = 2048;
@@ -28,6 +28,7 @@ const MAX_JOBS: usize = 2048;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Timer {
     Padding(ChannelKey),
+    Allowance(ChannelKey),
     Upgrade(ChannelKey),
     CircuitPadding(CircuitKey),
     Pacing(EdgeKey, StreamId),
@@ -53,6 +54,8 @@ pub(crate) struct Context {
     pub(crate) timers: BTreeSet<(Duration, Timer)>,
     pub(crate) budget: Budget,
     pub(crate) meter: Meter,
+    /// Those that no other part keeps.
+    pub(crate) counts: Statistics,
     pub(crate) clients: Clients,
     pub(crate) overload: Overload,
     pub(crate) wakefulness: Wakefulness,
@@ -78,6 +81,7 @@ impl Context {
             desk: Desk::default(),
             timers: BTreeSet::new(),
             meter: Meter::default(),
+            counts: Statistics::default(),
             clients: Clients::default(),
             overload: Overload::default(),
             wakefulness: Wakefulness::Awake,
@@ -110,9 +114,14 @@ impl Context {
         }
     }
 
+    /// Whether new connections and circuits are taken.
+    pub(crate) fn is_open_to_more(&self) -> bool {
+        self.wakefulness == Wakefulness::Awake && !self.config.is_draining
+    }
+
     /// `None` if a connection from `address` is refused, and else whether it has been counted.
     pub(crate) fn admit_connection(&mut self, address: IpAddr) -> Option<bool> {
-        if self.wakefulness != Wakefulness::Awake {
+        if !self.is_open_to_more() {
             None
         } else if self
             .directory

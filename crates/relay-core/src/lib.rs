@@ -94,7 +94,7 @@ pub use job::{Job, JobResult};
 pub use keys::{FamilyKey, Identity, KeyError, Keys, OfflineKey, WorkingKeys};
 pub use limits::{Accounting, AccountingRule, AccountingStart, HistoryError, RateLimit};
 pub use notice::Notice;
-pub use relay::Relay;
+pub use relay::{QuotaUse, Relay, Statistics};
 pub use report::Report;
 
 /// The most bytes that a connection has outstanding: handed out, and not reported as sent.
@@ -109,6 +109,7 @@ pub mod unstable {
     pub use crate::directory::admission::{
         Passport, check_server, is_private as needs_proof, policy, question,
     };
+    pub use crate::directory::entries::{all_entries, entry_of};
     pub use crate::directory::http::{body_within, get, post, split_request};
     pub use crate::exit::is_private;
     pub use crate::link::client_config as tls_client_config;

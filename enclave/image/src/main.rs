@@ -1,5 +1,7 @@
 //! Sealion's enclave: a node behind three links to the host.
 
+mod allocator;
+
 use enclave_link::Link;
 
 fn main() {

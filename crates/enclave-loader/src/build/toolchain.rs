@@ -16,10 +16,6 @@ const SCRUBBED: &[&str] = &[
     "RUSTC_",
     "RUSTFLAGS",
     "OUT_DIR",
-    // C build scripts watch these, and would be run again for each profile of the outer build.
-    "DEBUG",
-    "OPT_LEVEL",
-    "PROFILE",
 ];
 /// Those of them that only say where crates come from and how many jobs may run.
 const KEPT: &[&str] = &[

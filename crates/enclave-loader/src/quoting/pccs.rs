@@ -72,6 +72,12 @@ impl Pccs {
         Collateral::from_json(parts.to_string().as_bytes()).map_err(|refusal| self.failure(refusal))
     }
 
+    /// Asks for a document that is the same for all platforms, to see that it is there and filled.
+    pub fn probe(&self) -> Result<(), Error> {
+        let (body, _) = self.get("qe/identity", "SGX-Enclave-Identity-Issuer-Chain")?;
+        self.signed(&body, "enclaveIdentity").map(drop)
+    }
+
     /// The body, and the chain of certificates in the header of this name, if a name is given.
     fn get(&self, path: &str, header: &str) -> Result<(Vec<u8>, String), Error> {
         let failed = |why: &dyn Display| self.failure(format_args!("{path}: {why}"));

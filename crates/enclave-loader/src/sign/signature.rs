@@ -69,7 +69,7 @@ impl Signature {
     }
 
     /// Makes EINIT's checks for an enclave that measured as `mrenclave`.
-    pub(crate) fn verify(&self, mrenclave: Measurement) -> Result<(), Error> {
+    pub fn verify(&self, mrenclave: Measurement) -> Result<(), Error> {
         let sigstruct = self.sigstruct();
         let reserved = [
             &sigstruct._reserved1[..],

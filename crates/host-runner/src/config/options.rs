@@ -1,19 +1,24 @@
-//! The options that the host reads, and the names of all options.
+//! The options that the host reads.
 
 use std::env;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use attest::{RecoveryPublicKey, TcbStatus};
-use host_link::Severity;
 use rustix::process::Pid;
 
-use super::shorten;
+use super::{ConfigSource, Listing, shorten};
+use crate::bridge::BridgeOptions;
+use crate::control::ControlOptions;
 use crate::dns::NameServers;
+use crate::error::Error;
 use crate::link::Sources;
-use crate::log::{Destination, LogTarget, SEVERITIES, severity_name};
+use crate::log::LogOptions;
 use crate::metrics::MetricsOptions;
+use crate::service::ServiceOptions;
+
+const DEFAULT_DATA_DIRECTORY: &str = "~/.sealion";
 
 /// Where the node runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,32 +49,34 @@ impl EnclaveSize {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(crate) struct HostOptions {
-    pub(super) data_directory: Option<PathBuf>,
-    pub(super) family_key_directory: Option<PathBuf>,
+    pub(crate) data_directory: PathBuf,
     pub(crate) sources: Sources,
+    pub(crate) service: ServiceOptions,
+    pub(crate) log: LogOptions,
+    pub(crate) control: ControlOptions,
     pub(crate) metrics: MetricsOptions,
+    pub(crate) bridge: BridgeOptions,
     pub(crate) mode: EnclaveMode,
     pub(crate) size: EnclaveSize,
-    pub(super) logs: Vec<LogTarget>,
     pub(crate) name_servers: Option<NameServers>,
     pub(crate) bandwidths: Option<PathBuf>,
     /// Each `HiddenServiceDir`, if this is a client.
     pub(crate) services: Option<Vec<PathBuf>>,
     pub(crate) stays_on_loopback: bool,
     pub(crate) recording: Option<PathBuf>,
-    pub(crate) owner: Option<Pid>,
     pub(crate) has_offline_master: bool,
-    pub(crate) signing_key_life: Option<Duration>,
+    pub(crate) signing_key_life: Duration,
     pub(crate) recovery: Option<RecoveryPublicKey>,
     pub(crate) sgx: SgxOptions,
 }
 
 /// What only an enclave has a use for.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
+#[cfg_attr(not(feature = "enclave"), allow(dead_code))]
 pub(crate) struct SgxOptions {
-    pub(crate) signature: Option<PathBuf>,
+    pub(crate) signatures: Vec<PathBuf>,
     pub(crate) aesm_socket: Option<PathBuf>,
     pub(crate) pccs: Option<String>,
     pub(crate) cpu_secret: Option<[u8; 32]>,
@@ -77,158 +84,96 @@ pub(crate) struct SgxOptions {
     pub(crate) status: Option<TcbStatus>,
 }
 
-/// Takes one value of an option, or says what is wrong with it.
-type Setter = fn(&mut HostOptions, &str) -> Result<(), String>;
+impl HostOptions {
+    /// From a configuration that need not be a relay's.
+    pub(crate) fn load(source: &ConfigSource) -> Result<Self, Error> {
+        Self::read(&Listing::read(source)?, source)
+    }
 
-const HOST_OPTIONS: &[(&str, Setter)] = &[
-    ("AESMSocket", |options, value| {
-        options.sgx.aesm_socket = Some(path(value)?);
-        Ok(())
-    }),
-    ("DataDirectory", |options, value| {
-        options.data_directory = Some(path(value)?);
-        Ok(())
-    }),
-    ("EmulatedCPUSecret", |options, value| {
-        options.sgx.cpu_secret = Some(in_hex(value)?);
-        Ok(())
-    }),
-    ("EmulatedCPUSVN", |options, value| {
-        let svn = value.parse().ok().filter(|&svn| svn > 0);
-        options.sgx.cpu_svn = Some([svn.ok_or("the value must be from 1 to 255")?; 16]);
-        Ok(())
-    }),
-    ("EmulatedTCBStatus", |options, value| {
-        options.sgx.status = Some(shorten(value).parse()?);
-        Ok(())
-    }),
-    ("EnclaveMode", |options, value| {
+    /// It opens no file.
+    pub(super) fn read(listing: &Listing, source: &ConfigSource) -> Result<Self, Error> {
         let modes = [
             ("hardware", EnclaveMode::Hardware),
             ("emulated", EnclaveMode::Emulated),
             ("none", EnclaveMode::None),
         ];
-        options.mode = one_of(value, &modes)?;
-        Ok(())
-    }),
-    ("EnclaveSignature", |options, value| {
-        options.sgx.signature = Some(path(value)?);
-        Ok(())
-    }),
-    ("EnclaveSize", |options, value| {
-        options.size = EnclaveSize::parse(value)?;
-        Ok(())
-    }),
-    ("FamilyKeyDirectory", |options, value| {
-        options.family_key_directory = Some(path(value)?);
-        Ok(())
-    }),
-    ("Log", |options, value| {
-        options.logs.push(log_target(value)?);
-        Ok(())
-    }),
-    ("MetricsPort", |options, value| {
-        options.metrics.set_port(value)
-    }),
-    ("MetricsPortPolicy", |options, value| {
-        options.metrics.add_policy(value)
-    }),
-    ("OfflineMasterKey", |options, value| {
-        options.has_offline_master = one_of(value, &[("0", false), ("1", true)])?;
-        Ok(())
-    }),
-    ("OutboundBindAddress", |options, value| {
-        add_source(&mut options.sources.any, value)
-    }),
-    ("OutboundBindAddressExit", |options, value| {
-        add_source(&mut options.sources.exit, value)
-    }),
-    ("OutboundBindAddressOR", |options, value| {
-        add_source(&mut options.sources.channel, value)
-    }),
-    ("PCCS", |options, value| {
-        let rest = value
+        let life = listing.number("SigningKeyLifetime");
+        if !(2..=3650).contains(&(life / 86_400)) {
+            return Err(listing.blame(
+                "SigningKeyLifetime",
+                "the value must be from 2 days to 3650 days",
+            ));
+        }
+        let data_directory = data_directory(listing)?;
+        Ok(Self {
+            sources: Sources {
+                any: sources(listing, "OutboundBindAddress")?,
+                channel: sources(listing, "OutboundBindAddressOR")?,
+                exit: sources(listing, "OutboundBindAddressExit")?,
+            },
+            service: ServiceOptions::read(listing)?,
+            log: LogOptions::read(listing, source.default_log.as_deref())?,
+            control: ControlOptions::read(listing, &data_directory)?,
+            metrics: MetricsOptions::read(listing)?,
+            bridge: BridgeOptions::read(listing, &data_directory)?,
+            mode: listing
+                .last("EnclaveMode", |value| one_of(value, &modes))?
+                .unwrap_or_default(),
+            size: listing
+                .last("EnclaveSize", EnclaveSize::parse)?
+                .unwrap_or_default(),
+            name_servers: None,
+            bandwidths: listing.path("V3BandwidthsFile")?,
+            services: None,
+            stays_on_loopback: listing.flag("TestingLoopbackOnly"),
+            recording: listing.path("TestingRecordLinks")?,
+            has_offline_master: listing.flag("OfflineMasterKey"),
+            signing_key_life: Duration::from_secs(life),
+            recovery: listing
+                .last("RecoveryPublicKey", in_hex)?
+                .map(RecoveryPublicKey),
+            sgx: SgxOptions::read(listing)?,
+            data_directory,
+        })
+    }
+}
+
+impl SgxOptions {
+    fn read(listing: &Listing) -> Result<Self, Error> {
+        let url = |value: &str| match value
             .strip_prefix("https://")
-            .or(value.strip_prefix("http://"));
-        if rest.is_none_or(|rest| rest.is_empty() || rest.contains(char::is_whitespace)) {
-            return Err("the value must be a URL, such as https://localhost:8081".to_owned());
-        }
-        options.sgx.pccs = Some(value.to_owned());
-        Ok(())
-    }),
-    ("RecoveryPublicKey", |options, value| {
-        options.recovery = Some(RecoveryPublicKey(in_hex(value)?));
-        Ok(())
-    }),
-    ("ServerDNSResolvConfFile", |options, value| {
-        options.name_servers = Some(NameServers::read(&path(value)?)?);
-        Ok(())
-    }),
-    ("SigningKeyLifetime", |options, value| {
-        let life = Duration::from_secs(node::seconds(value)?);
-        if !(2..=3650).contains(&(life.as_secs() / 86_400)) {
-            return Err("the value must be from 2 days to 3650 days".to_owned());
-        }
-        options.signing_key_life = Some(life);
-        Ok(())
-    }),
-    ("TestingLoopbackOnly", |options, value| {
-        options.stays_on_loopback = one_of(value, &[("0", false), ("1", true)])?;
-        Ok(())
-    }),
-    ("TestingRecordLinks", |options, value| {
-        options.recording = Some(path(value)?);
-        Ok(())
-    }),
-    ("__OwningControllerProcess", |options, value| {
-        let id = value
-            .parse()
-            .ok()
-            .filter(|&id| id > 0)
-            .and_then(Pid::from_raw);
-        options.owner = Some(id.ok_or("the value must be a process id")?);
-        Ok(())
-    }),
-    ("V3BandwidthsFile", |options, value| {
-        options.bandwidths = Some(path(value)?);
-        Ok(())
-    }),
-];
-
-/// How the host takes the option with this canonical name, unless it is the enclave's.
-pub(super) fn setter(name: &str) -> Option<Setter> {
-    let found = HOST_OPTIONS.iter().find(|(known, _)| *known == name);
-    found.map(|(_, setter)| *setter)
+            .or(value.strip_prefix("http://"))
+        {
+            Some(rest) if !rest.is_empty() && !rest.contains(char::is_whitespace) => {
+                Ok(value.to_owned())
+            }
+            _ => Err("the value must be a URL, such as https://localhost:8081".to_owned()),
+        };
+        let svn = |value: &str| match value.parse() {
+            Ok(svn @ 1..) => Ok([svn; 16]),
+            _ => Err("the value must be from 1 to 255".to_owned()),
+        };
+        Ok(Self {
+            signatures: listing.all("EnclaveSignature", path)?,
+            aesm_socket: listing.path("AESMSocket")?,
+            pccs: listing.last("PCCS", url)?,
+            cpu_secret: listing.last("EmulatedCPUSecret", in_hex)?,
+            cpu_svn: listing.last("EmulatedCPUSVN", svn)?,
+            status: listing.last("EmulatedTCBStatus", |value| shorten(value).parse())?,
+        })
+    }
 }
 
-/// The usual spelling of an option's name.
-pub(super) fn canonical_name(written: &str) -> Result<&'static str, String> {
-    let names = || {
-        let of_host = HOST_OPTIONS.iter().map(|(name, _)| *name);
-        of_host.chain(node::option_names())
-    };
-    if let Some(name) = names().find(|name| name.eq_ignore_ascii_case(written)) {
-        return Ok(name);
+fn data_directory(listing: &Listing) -> Result<PathBuf, Error> {
+    let of_unit = || env::split_paths(&env::var_os("STATE_DIRECTORY")?).next();
+    match listing.path("DataDirectory")?.or_else(of_unit) {
+        Some(path) => Ok(path),
+        None => path(DEFAULT_DATA_DIRECTORY)
+            .map_err(|cause| Error::new(format!("DataDirectory is not set, and {cause}"))),
     }
-    if written.contains(char::is_whitespace) {
-        let written = shorten(written);
-        return Err(format!(
-            "{written:?} needs a plain space or tab after the option's name"
-        ));
-    }
-    let written = shorten(written);
-    let lower = written.to_lowercase();
-    let distance = |name: &str| strsim::osa_distance(&name.to_lowercase(), &lower);
-    let near = names()
-        .min_by_key(|name| distance(name))
-        .filter(|name| distance(name) <= name.len().div_ceil(5));
-    Err(match near {
-        Some(name) => format!("unknown option '{written}'; did you mean {name}?"),
-        None => format!("unknown option '{written}'; `sealion --help` lists the options"),
-    })
 }
 
-fn one_of<T: Copy>(value: &str, choices: &[(&str, T)]) -> Result<T, String> {
+pub(crate) fn one_of<T: Copy>(value: &str, choices: &[(&str, T)]) -> Result<T, String> {
     let found = choices.iter().find(|(n, _)| n.eq_ignore_ascii_case(value));
     found.map(|(_, choice)| *choice).ok_or_else(|| {
         let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
@@ -240,7 +185,7 @@ fn in_hex(value: &str) -> Result<[u8; 32], String> {
     hex::FromHex::from_hex(value).map_err(|_| "the value must be 64 hex digits".to_owned())
 }
 
-pub(super) fn path(value: &str) -> Result<PathBuf, String> {
+pub(crate) fn path(value: &str) -> Result<PathBuf, String> {
     match value.strip_prefix("~/") {
         Some(rest) => env::home_dir()
             .map(|home| home.join(rest))
@@ -250,36 +195,46 @@ pub(super) fn path(value: &str) -> Result<PathBuf, String> {
     }
 }
 
-fn add_source(sources: &mut Vec<IpAddr>, value: &str) -> Result<(), String> {
-    let bare = value
+pub(crate) fn process_id(value: &str) -> Result<Pid, String> {
+    let id = value.parse().ok().filter(|&id| id > 0);
+    id.and_then(Pid::from_raw)
+        .ok_or_else(|| "the value must be a process id".to_owned())
+}
+
+/// A port of the host's own. A bare one is on 127.0.0.1, `auto` is any that is free, and 0 is none.
+pub(crate) fn local_port(word: &str) -> Result<Option<SocketAddr>, String> {
+    let (host, port) = word.rsplit_once(':').unwrap_or(("localhost", word));
+    let is_auto = port.eq_ignore_ascii_case("auto");
+    let port = if is_auto { Some(0) } else { port.parse().ok() };
+    let ip = match host.eq_ignore_ascii_case("localhost") {
+        true => Some(Ipv4Addr::LOCALHOST.into()),
+        false => ip_address(host),
+    };
+    match ip.zip(port) {
+        Some(address) => Ok((is_auto || port != Some(0)).then(|| address.into())),
+        None => Err("the value must be a port up to 65535, or an IP address and a port".into()),
+    }
+}
+
+fn ip_address(text: &str) -> Option<IpAddr> {
+    let bare = text
         .strip_prefix('[')
         .and_then(|rest| rest.strip_suffix(']'));
-    let new: IpAddr = bare
-        .unwrap_or(value)
-        .parse()
-        .map_err(|_| "the value must be an IPv4 or IPv6 address")?;
-    if sources.iter().any(|old| old.is_ipv6() == new.is_ipv6()) {
-        return Err("there can be only one address of each family".to_owned());
-    }
-    sources.push(new);
-    Ok(())
+    bare.unwrap_or(text).parse().ok()
 }
 
-fn log_target(value: &str) -> Result<LogTarget, String> {
-    let (severity, rest) = first_word(value);
-    let severities = SEVERITIES.map(|severity| (severity_name(severity), severity));
-    let least: Severity = one_of(severity, &severities)?;
-    let (kind, rest) = first_word(rest);
-    let destination = match (kind.to_ascii_lowercase().as_str(), rest) {
-        ("" | "stdout", "") => Destination::Stdout,
-        ("stderr", "") => Destination::Stderr,
-        ("file", file) => Destination::File(path(file)?),
-        _ => return Err("after the severity comes stdout, stderr or `file PATH`".to_owned()),
-    };
-    Ok(LogTarget { least, destination })
+fn sources(listing: &Listing, name: &str) -> Result<Vec<IpAddr>, Error> {
+    let mut families = [false; 2];
+    listing.all(name, |value| {
+        let address = ip_address(value).ok_or("the value must be an IPv4 or IPv6 address")?;
+        match std::mem::replace(&mut families[usize::from(address.is_ipv6())], true) {
+            true => Err("there can be only one address of each family".into()),
+            false => Ok(address),
+        }
+    })
 }
 
-fn first_word(text: &str) -> (&str, &str) {
+pub(crate) fn first_word(text: &str) -> (&str, &str) {
     let text = text.trim();
     let (word, rest) = text.split_once([' ', '\t']).unwrap_or((text, ""));
     (word, rest.trim_start())

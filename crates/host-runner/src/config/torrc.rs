@@ -103,17 +103,21 @@ fn join_lines<'a>(first: &'a [u8], rest: impl Iterator<Item = &'a [u8]>) -> Vec<
 }
 
 /// `text` follows the opening quote.
-fn unquote(mut text: &[u8]) -> Result<Vec<u8>, &'static str> {
+fn unquote(text: &[u8]) -> Result<Vec<u8>, &'static str> {
+    let (value, rest) = take_quoted(text)?;
+    match rest.trim_ascii_start() {
+        [] | [b'#', ..] => Ok(value),
+        _ => Err("there is more after the closing quote; quote the whole value"),
+    }
+}
+
+/// The value up to the closing quote, and what follows that.
+pub(crate) fn take_quoted(mut text: &[u8]) -> Result<(Vec<u8>, &[u8]), &'static str> {
     let mut value = Vec::new();
     loop {
         let (byte, rest) = match text {
             [] => return Err("the closing quote is missing"),
-            [b'"', rest @ ..] => {
-                return match rest.trim_ascii_start() {
-                    [] | [b'#', ..] => Ok(value),
-                    _ => Err("there is more after the closing quote; quote the whole value"),
-                };
-            }
+            [b'"', rest @ ..] => return Ok((value, rest)),
             [b'\\', rest @ ..] => unescape(rest).ok_or(
                 "a backslash in quotes must start \\n, \\r, \\t, \\\\, \\\", \\', \\xHH or an octal byte",
             )?,
@@ -122,6 +126,24 @@ fn unquote(mut text: &[u8]) -> Result<Vec<u8>, &'static str> {
         value.push(byte);
         text = rest;
     }
+}
+
+/// Writes a value so that it is read back the same, and stays on one line.
+pub(crate) fn quote(value: &str) -> Cow<'_, str> {
+    let is_plain = |byte| matches!(byte, b' '..=b'~') && byte != b'#';
+    let has_odd_end = value.starts_with(['"', ' ']) || value.ends_with(['\\', ' ']);
+    match value.bytes().all(is_plain) && !has_odd_end {
+        true => value.into(),
+        false => in_quotes(value.as_bytes()).into(),
+    }
+}
+
+pub(crate) fn in_quotes(value: &[u8]) -> String {
+    let escape = |&byte: &u8| match byte {
+        b' '..=b'~' | b'\n' | b'\r' | b'\t' => byte.escape_ascii().to_string(),
+        _ => format!("\\{byte:03o}"),
+    };
+    format!("\"{}\"", String::from_iter(value.iter().map(escape)))
 }
 
 /// The byte that the text after a backslash stands for, and what follows it.

@@ -35,7 +35,7 @@ pub fn request_certificate(config: &Config, unlock: &Unlock) -> Result<PathBuf, 
         ));
     }
     let fingerprint = crate::fingerprints(config, unlock)?.rsa;
-    let path = key_path(&config.data_directory, KeyFile::CertificateRequest);
+    let path = key_path(&config.host.data_directory, KeyFile::CertificateRequest);
     match read_file(&path)?.is_empty() {
         true => Err(Error::new(format!(
             "No DirAuthority line has this relay's fingerprint, {fingerprint}. Add one."

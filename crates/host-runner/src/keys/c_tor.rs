@@ -1,6 +1,7 @@
 //! C tor's `keys` folder. Most files are a header of 32 bytes and a body.
 
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use attest::Zeroizing;
 use relay_core::{Identity, OfflineKey};
@@ -189,6 +190,11 @@ pub(crate) fn parse_rsa(pem: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
 /// The signing key and its certificate, for a relay whose master key is offline.
 pub(crate) fn offline_signing_key(data_directory: &Path) -> Result<Zeroizing<Vec<u8>>, Error> {
     Ok(Folder::of(data_directory).signing_key()?.1)
+}
+
+/// When that certificate ends.
+pub(crate) fn offline_key_expiry(data_directory: &Path) -> Result<SystemTime, Error> {
+    Ok(Folder::of(data_directory).signing_key()?.0.expires())
 }
 
 /// Fails if C tor's keys were put beside a sealed identity that is not theirs.

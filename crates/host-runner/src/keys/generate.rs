@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use attest::Zeroizing;
 use host_link::KeyFile;
@@ -15,23 +15,21 @@ use tor_llcrypto::pk::rsa::KeyPair;
 use super::c_tor::{BOXED, CERTIFICATE, FAMILY, Folder, MASTER, PUBLIC, RSA, SIGNING};
 use super::seed::refuse_any_trace;
 use super::{Passphrase, passphrase_box};
-use crate::config::HostOptions;
+use crate::config::{ConfigSource, HostOptions};
 use crate::error::Error;
 use crate::storage::{create_file, key_path, make_private_folder, replace_file};
-
-const SIGNING_KEY_LIFE: Duration = Duration::from_secs(30 * 86_400);
 
 /// Makes and certifies a signing key in the configuration's data folder, and says when it expires.
 ///
 /// In a folder with no keys, it first makes an identity. `new_passphrase` replaces the master key's.
 pub fn make_signing_key(
-    torrc: Option<&Path>,
-    overrides: &[(String, String)],
+    source: &ConfigSource,
     passphrase: &Passphrase,
     new_passphrase: Option<&Passphrase>,
 ) -> Result<SystemTime, Error> {
-    let (options, root) = HostOptions::load(torrc, overrides)?;
-    let folder = Folder::of(&root);
+    let options = HostOptions::load(source)?;
+    let root = &options.data_directory;
+    let folder = Folder::of(root);
     let master = match folder.master(passphrase)? {
         Some(master) => {
             if let Some(new) = new_passphrase {
@@ -39,12 +37,9 @@ pub fn make_signing_key(
             }
             master
         }
-        None => make_identity(&root, &folder, new_passphrase.unwrap_or(passphrase))?,
+        None => make_identity(root, &folder, new_passphrase.unwrap_or(passphrase))?,
     };
-    let (signing, expires) = (
-        new_key(),
-        SystemTime::now() + options.signing_key_life.unwrap_or(SIGNING_KEY_LIFE),
-    );
+    let (signing, expires) = (new_key(), SystemTime::now() + options.signing_key_life);
     let certificate = Ed25519Cert::builder()
         .cert_type(CertType::IDENTITY_V_SIGNING)
         .cert_key(CertifiedKey::Ed25519(signing.public().into()))

@@ -16,8 +16,11 @@ use std::path::PathBuf;
 use attest::Zeroizing;
 
 pub use self::authority::{certify, make_authority_identity, request_certificate};
-pub(crate) use self::c_tor::{check_same_relay, offline_signing_key, parse_rsa};
+pub(crate) use self::c_tor::{
+    check_same_relay, offline_key_expiry, offline_signing_key, parse_rsa,
+};
 pub use self::generate::{make_family_key, make_signing_key};
+pub(crate) use self::passphrase_box::{COUNT, stretch};
 pub use self::recovery::make_recovery_key;
 pub(crate) use self::recovery::warn_of_recovery_key;
 pub(crate) use self::seed::Seed;

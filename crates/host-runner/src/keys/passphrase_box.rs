@@ -12,7 +12,7 @@ use tor_llcrypto::d::Sha1;
 /// The label, then the length and the type of OpenPGP's salted and iterated hash.
 const START: &[u8] = b"TORBOX00\x0a\x00";
 /// For 65,536 bytes, as C tor has it. That is weak, so the passphrase has to be strong.
-const COUNT: u8 = 0x60;
+pub(crate) const COUNT: u8 = 0x60;
 const BLOCK: usize = 128;
 
 pub(super) fn seal(secret: &[u8; 64], passphrase: &[u8]) -> Vec<u8> {
@@ -48,19 +48,24 @@ pub(super) fn open(boxed: &[u8], passphrase: &[u8]) -> Result<Zeroizing<Vec<u8>>
         .into())
 }
 
+/// OpenPGP's salted and iterated hash (RFC 2440 §3.6.1.3), which controllers' passwords use too.
+pub(crate) fn stretch(salt: &[u8; 8], count: u8, passphrase: &[u8]) -> [u8; 20] {
+    let (unit, mut hash) = (Zeroizing::new([salt, passphrase].concat()), Sha1::new());
+    let total = usize::from(16 + (count & 15)) << ((count >> 4) + 6);
+    for start in (0..total).step_by(unit.len()) {
+        hash.update(&unit[..unit.len().min(total - start)]);
+    }
+    hash.finalize().into()
+}
+
 fn derive(
     salt: &[u8; 8],
     count: u8,
     iv: &[u8; 16],
     passphrase: &[u8],
 ) -> (ctr::Ctr128BE<aes::Aes128>, Hmac<Sha256>) {
-    let (unit, mut hash) = (Zeroizing::new([salt, passphrase].concat()), Sha1::new());
-    let total = usize::from(16 + (count & 15)) << ((count >> 4) + 6);
-    for start in (0..total).step_by(unit.len()) {
-        hash.update(&unit[..unit.len().min(total - start)]);
-    }
     let mut keys = Zeroizing::new([[0; 16]; 3]);
-    let hkdf = Hkdf::<Sha256>::new(Some(salt), &hash.finalize());
+    let hkdf = Hkdf::<Sha256>::new(Some(salt), &stretch(salt, count, passphrase));
     hkdf.expand(b"EXPAND", keys.as_flattened_mut())
         .expect("HKDF gives 48 bytes");
     let mac = Hmac::new_from_slice(keys[1..].as_flattened()).expect("HMAC takes any key");

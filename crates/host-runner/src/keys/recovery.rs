@@ -58,7 +58,7 @@ pub(super) fn local_key(root: &Path) -> Result<RecoveryPublicKey, Error> {
 
 /// Warns of one that is on this machine, and of a `RecoveryPublicKey` that has come too late.
 pub(crate) fn warn_of_recovery_key(config: &Config, log: &Log) {
-    let root = &config.data_directory;
+    let root = &config.host.data_directory;
     let copy = read_file(&key_path(root, KeyFile::Recovery)).unwrap_or_default();
     if let (Some(wanted), Some(fixed)) = (config.host.recovery, RecoveryPublicKey::of_copy(&copy))
         && wanted != fixed

@@ -40,7 +40,7 @@ pub(crate) enum Seed {
 impl Seed {
     /// `None` if the stored identity is to be used as it is. This writes nothing.
     pub(crate) fn find(config: &Config, unlock: &Unlock) -> Result<Option<Self>, Error> {
-        let root = &config.data_directory;
+        let root = &config.host.data_directory;
         if let Some(key) = &unlock.recovery_key {
             let mut record = recover(root, key)?;
             if let Some(offline) = record

@@ -89,8 +89,8 @@ fn seed(
             None
         }
     };
-    let recovery =
-        (config.host.recovery).map_or_else(|| recovery::local_key(&config.data_directory), Ok)?;
+    let recovery = (config.host.recovery)
+        .map_or_else(|| recovery::local_key(&config.host.data_directory), Ok)?;
     Ok(Some(ServiceRecord { recovery, key }))
 }
 

@@ -14,6 +14,7 @@ use tokio::net::TcpStream;
 use super::sources;
 use super::window::Window;
 use crate::error::Error;
+use crate::metrics::Tally;
 
 /// What a channel may leave unsent in the kernel, where no cell can pass another.
 #[cfg(target_os = "linux")]
@@ -26,7 +27,7 @@ enum Socket {
 
 pub(super) struct Connection {
     socket: Socket,
-    is_channel: bool,
+    tally: Tally,
     pub(super) window: Window,
     /// Puts this connection on the link's ready list.
     waker: Waker,
@@ -43,26 +44,21 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn accepted(stream: TcpStream, is_channel: bool, waker: Waker) -> Self {
-        Self::new(open(stream, is_channel), is_channel, waker)
+    pub(super) fn accepted(stream: TcpStream, tally: Tally, waker: Waker) -> Self {
+        Self::new(open(stream, tally.is_channel()), tally, waker)
     }
 
     /// Nothing happens until [`Self::finish_connecting`] is first called.
-    pub(super) fn to(
-        source: Option<IpAddr>,
-        peer: SocketAddr,
-        is_channel: bool,
-        waker: Waker,
-    ) -> Self {
+    pub(super) fn to(source: Option<IpAddr>, peer: SocketAddr, tally: Tally, waker: Waker) -> Self {
         let connecting = Box::pin(sources::connect(source, peer));
-        Self::new(Socket::Connecting(connecting), is_channel, waker)
+        Self::new(Socket::Connecting(connecting), tally, waker)
     }
 
-    fn new(socket: Socket, is_channel: bool, waker: Waker) -> Self {
+    fn new(socket: Socket, tally: Tally, waker: Waker) -> Self {
         Self {
             socket,
-            is_channel,
-            window: Window::new(is_channel),
+            window: Window::new(tally.is_channel()),
+            tally,
             waker,
             backlog: VecDeque::new(),
             send_failure: None,
@@ -81,7 +77,7 @@ impl Connection {
         {
             self.socket = open(
                 outcome.map_err(|error| close_reason(&error))?,
-                self.is_channel,
+                self.tally.is_channel(),
             );
             return Ok(true);
         }

@@ -16,6 +16,7 @@ use super::delivery::Delivery;
 use super::doorbell::Doorbell;
 use super::linger::Lingerers;
 use crate::error::Error;
+use crate::metrics::{Class, Counts};
 
 /// The least that a connection may read in its turn, however many are waiting.
 const SMALLEST_SHARE: usize = 16 * 1024;
@@ -32,6 +33,7 @@ pub(super) struct Connections {
     next_accepted: NonZeroU64,
     doorbell: Arc<Doorbell>,
     lingerers: Lingerers,
+    counts: Arc<Counts>,
 }
 
 /// The connections for which the enclave is owed credit.
@@ -60,7 +62,7 @@ impl Creditors {
 }
 
 impl Connections {
-    pub(super) fn new(doorbell: Arc<Doorbell>) -> Self {
+    pub(super) fn new(doorbell: Arc<Doorbell>, counts: Arc<Counts>) -> Self {
         Self {
             by_id: HashMap::default(),
             queue: VecDeque::new(),
@@ -68,6 +70,7 @@ impl Connections {
             creditors: Creditors::default(),
             next_accepted: NonZeroU64::MIN,
             doorbell,
+            counts,
             lingerers: Lingerers::default(),
         }
     }
@@ -81,8 +84,13 @@ impl Connections {
     ) {
         let conn = ConnId(self.next_accepted);
         self.next_accepted = self.next_accepted.saturating_add(2);
-        let connection =
-            Connection::accepted(stream, door == Door::Or, self.doorbell.waker_for(conn));
+        let class = match door {
+            Door::Or | Door::Dtls => Class::Channel,
+            Door::Directory => Class::Directory,
+            Door::Socks(_) => Class::Socks,
+        };
+        let tally = self.counts.tally(class, true, peer);
+        let connection = Connection::accepted(stream, tally, self.doorbell.waker_for(conn));
         self.by_id.insert(conn, connection);
         outbox.message(&ToEnclave::Accepted { conn, peer, door });
     }
@@ -97,7 +105,12 @@ impl Connections {
         if id.is_accepted() || self.by_id.contains_key(&id) {
             return Err(Error::broken_link("it chose an id that is not free"));
         }
-        let mut connection = Connection::to(source, peer, !is_exit, self.doorbell.waker_for(id));
+        let tally = self.counts.tally(
+            if is_exit { Class::Exit } else { Class::Channel },
+            false,
+            peer,
+        );
+        let mut connection = Connection::to(source, peer, tally, self.doorbell.waker_for(id));
         match connection.finish_connecting() {
             Ok(opened) => {
                 if opened {
@@ -105,12 +118,13 @@ impl Connections {
                 }
                 self.by_id.insert(id, connection);
             }
-            Err(reason) => outbox.message(&ToEnclave::Closed(id, reason)),
+            Err(reason) => self.report_end(id, reason, outbox),
         }
         Ok(())
     }
 
     pub(super) fn send(&mut self, id: ConnId, bytes: &[u8]) -> Result<(), Error> {
+        self.counts.tcp[1].add(bytes.len());
         match self.by_id.get_mut(&id) {
             Some(connection) => self.creditors.track(id, connection, |c| c.send(bytes)),
             None => Ok(()),
@@ -155,7 +169,7 @@ impl Connections {
         {
             if let Err(reason) = self.take_turn(id, delivery, outbox) {
                 self.forget(id, reason);
-                outbox.message(&ToEnclave::Closed(id, reason));
+                self.report_end(id, reason, outbox);
                 delivery.take_from(outbox);
             }
         }
@@ -180,12 +194,21 @@ impl Connections {
         let room = delivery.room();
         let share = (room / (self.queue.len() + 1)).max(SMALLEST_SHARE);
         if let Poll::Ready(received) = connection.poll_receive(delivery.body(share.min(room))) {
-            delivery.commit(id, received?);
+            let len = received?;
+            self.counts.tcp[0].add(len);
+            delivery.commit(id, len);
             if connection.can_receive() {
                 enqueue(&mut self.queue, id, connection);
             }
         }
         Ok(())
+    }
+
+    fn report_end(&self, id: ConnId, reason: CloseReason, outbox: &mut Batch) {
+        self.counts
+            .exhausted
+            .add((reason == CloseReason::Exhausted).into());
+        outbox.message(&ToEnclave::Closed(id, reason));
     }
 
     fn forget(&mut self, id: ConnId, reason: CloseReason) {

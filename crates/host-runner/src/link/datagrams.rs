@@ -64,7 +64,7 @@ impl Datagrams {
             .iter()
             .find(|(.., is_ipv6)| *is_ipv6 == train.peer.is_ipv6())
         else {
-            return counts.drop_datagrams(train.datagrams().len());
+            return counts.unsent.add(train.datagrams().len());
         };
         let size = usize::from(train.size);
         for contents in train.bytes.chunks(size * state.max_gso_segments()) {
@@ -79,7 +79,7 @@ impl Datagrams {
                 Ok(()) => counts
                     .sent
                     .add(contents.len().div_ceil(size), contents.len()),
-                Err(_) => counts.drop_datagrams(contents.len().div_ceil(size)),
+                Err(_) => counts.unsent.add(contents.len().div_ceil(size)),
             }
         }
     }

@@ -53,6 +53,36 @@ pub(crate) fn listen(address: SocketAddr, kind: Type) -> Result<Socket, Error> {
     })
 }
 
+/// Opens a port that the host serves itself, on the present runtime, and gives its true address.
+pub(crate) fn listen_locally(
+    address: SocketAddr,
+    kind: &str,
+    log: &Log,
+) -> Result<(TcpListener, SocketAddr), Error> {
+    let opened = TcpListener::from_std(listen(address, Type::STREAM)?.into());
+    let opened =
+        opened.and_then(|listener| listener.local_addr().map(|address| (listener, address)));
+    let (listener, address) =
+        opened.map_err(|error| Error::new(format!("Cannot listen on {address}: {error}.")))?;
+    log.write(
+        Severity::Notice,
+        format_args!("Opened {kind} listener on {address}."),
+    );
+    Ok((listener, address))
+}
+
+/// Opens one of the enclave's ports.
+pub(crate) fn listen_for(wanted: &node::Listener) -> Result<Socket, Error> {
+    listen(
+        wanted.address,
+        if wanted.door == Door::Dtls {
+            Type::DGRAM
+        } else {
+            Type::STREAM
+        },
+    )
+}
+
 pub(super) struct Listeners {
     sockets: Vec<(TcpListener, Door)>,
     /// A socket that is out of descriptors stays ready, and would otherwise spin.

@@ -30,7 +30,7 @@ use tokio::task::{coop, yield_now};
 
 pub(crate) use self::doorbell::Doorbell;
 use self::frames::Splitter;
-pub(crate) use self::listeners::{Listening, listen};
+pub(crate) use self::listeners::{Listening, listen, listen_for, listen_locally};
 use self::services::Services;
 pub(crate) use self::sources::Sources;
 use crate::error::Error;
@@ -110,6 +110,7 @@ impl HostLink {
 impl Read for HostLink {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let len = self.fill(buffer)?;
+        self.host.counts.crossings.add(1);
         self.host.record(&buffer[..len]);
         Ok(len)
     }
@@ -137,6 +138,7 @@ impl HostLink {
 impl Write for HostLink {
     fn write(&mut self, mut bytes: &[u8]) -> io::Result<usize> {
         let len = bytes.len();
+        self.host.counts.crossings.add(1);
         self.host.record(bytes);
         let _entered = self.runtime.enter();
         let mut act = || -> Result<(), Error> {

@@ -12,6 +12,8 @@ use host_link::{
     LookupError, Question, Severity, ToEnclave, ToHost, Train,
 };
 
+use tokio::net::TcpStream;
+
 use super::connections::Connections;
 use super::datagrams::Datagrams;
 use super::delivery::Delivery;
@@ -21,7 +23,7 @@ use super::timer::Timer;
 use crate::dns::Lookups;
 use crate::error::Error;
 use crate::host::Host;
-use crate::run::{Fingerprints, KEYS_ONLY};
+use crate::run::KEYS_ONLY;
 use crate::storage::{Cursor, LONGEST_DOCUMENT, keep_old, key_path, read_present};
 
 pub(super) struct Services {
@@ -53,7 +55,7 @@ impl Services {
         Ok(Self {
             datagrams: Datagrams::new(udp.into_iter().map(|(socket, _)| socket.into()).collect())?,
             train: Vec::new(),
-            connections: Connections::new(Arc::clone(host.doorbell(id))),
+            connections: Connections::new(Arc::clone(host.doorbell(id)), Arc::clone(&host.counts)),
             listeners: Listeners::new(listeners)?,
             lookups: Lookups::new(host.name_servers.clone()),
             timer: Timer::new(host.epoch),
@@ -169,7 +171,7 @@ impl Services {
             let train =
                 Train::parse(body).ok_or(Error::broken_link("it sent malformed datagrams"))?;
             if !self.host.is_sealed_off() || train.peer.ip().is_loopback() {
-                self.datagrams.send(train, &self.host.dtls);
+                self.datagrams.send(train, &self.host.counts.dtls);
             }
             self.train.clear();
         }
@@ -185,13 +187,10 @@ impl Services {
         {
             crate::keys::check_same_relay(self.host.data.root(), rsa)?;
             self.host.data.save_fingerprints(nickname, rsa, ed25519)?;
-            if let Some(wanted) = self.host.wanted_fingerprints.get() {
-                let [nickname, rsa, ed25519] = [nickname, rsa, ed25519].map(String::clone);
-                wanted.get_or_init(|| Fingerprints {
-                    nickname,
-                    rsa,
-                    ed25519,
-                });
+            if self.host.wants_only_keys.get().is_some() {
+                self.host
+                    .standing
+                    .send_modify(|standing| standing.note(event));
                 // Nothing that follows is acted on, so no connection is made.
                 return Err(Error::new(KEYS_ONLY));
             }
@@ -209,13 +208,13 @@ impl Services {
                 self.host.data.service(*service)?.take_address(address)?
             }
             LogEvent::Client(ClientEvent::KeysReady)
-                if self.host.wanted_fingerprints.get().is_some() =>
+                if self.host.wants_only_keys.get().is_some() =>
             {
                 return Err(Error::new(KEYS_ONLY));
             }
-            _ => self.host.dtls.note(event, &self.host.log),
+            _ => self.host.counts.dtls.note(event, &self.host.log),
         }
-        self.host.log.write(event.severity(), event);
+        self.host.note(event);
         Ok(())
     }
 
@@ -250,12 +249,27 @@ impl Services {
                         .accept(stream, peer, door, &mut self.outbox);
                 });
         }
+        if rung && self.id == LinkId::Relay {
+            for (stream, peer) in self.host.take_handovers() {
+                // If that fails, the connection closes.
+                if let Ok(stream) = TcpStream::from_std(stream) {
+                    self.connections
+                        .accept(stream, peer, Door::Or, &mut self.outbox);
+                }
+            }
+        }
         if self.takes_mail {
             for message in self.host.mail().drain(..) {
                 self.outbox.message(&message);
             }
         }
         while let Some((query, answer)) = self.lookups.next_answer(cx) {
+            let outcome = match answer {
+                Ok(_) => 0,
+                Err(LookupError::NotFound) => 1,
+                Err(LookupError::Transient) => 2,
+            };
+            self.host.counts.lookups[outcome].add(1);
             self.tell(&ToEnclave::Resolved { query, answer });
         }
         self.datagrams.receive(cx);
@@ -269,7 +283,8 @@ impl Services {
             let time_only = delivery.len();
 
             delivery.take_from(&mut self.outbox);
-            self.datagrams.deliver(cx, &mut delivery, &self.host.dtls);
+            self.datagrams
+                .deliver(cx, &mut delivery, &self.host.counts.dtls);
             self.connections.take_turns(&mut delivery, &mut self.outbox);
             self.send_cache(&mut delivery);
             let leaving = called || delivery.len() > time_only;
@@ -297,6 +312,9 @@ impl Services {
             let is_over = self.cache_cursor.take_if(|_| record.is_none()).is_some();
             if is_over && !mem::replace(&mut self.takes_mail, true) {
                 self.host.doorbell(self.id).ring();
+                self.host
+                    .standing
+                    .send_modify(|standing| standing.has_started = true);
             }
             self.tell(&ToEnclave::Cached(record));
             delivery.take_from(&mut self.outbox);

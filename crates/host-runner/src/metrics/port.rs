@@ -1,22 +1,24 @@
 //! The MetricsPort, and who may use it.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use host_link::Severity;
 use ipnet::IpNet;
-use socket2::Type;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
+use super::page;
+use crate::config::Listing;
+use crate::config::options::{first_word, local_port};
 use crate::error::Error;
-use crate::host::Host;
-use crate::link::listen;
+use crate::link::listen_locally;
 use crate::log::Log;
+use crate::service::Service;
 
 const CONNECTIONS: usize = 16;
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -24,35 +26,27 @@ const LONGEST_REQUEST: usize = 8192;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct MetricsOptions {
-    address: Option<SocketAddr>,
+    pub(crate) address: Option<SocketAddr>,
     /// Whether to accept, and whom. The first rule that fits decides, and otherwise it is no.
     policy: Vec<(bool, IpNet)>,
 }
 
 impl MetricsOptions {
-    pub(crate) fn set_port(&mut self, value: &str) -> Result<(), String> {
-        let bare = value
-            .parse()
-            .map(|port| SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port));
-        let address: SocketAddr = bare
-            .or(value.parse())
-            .map_err(|_| "the value must be a port up to 65535, or an IP address and a port")?;
-        self.address = Some(address).filter(|address| address.port() != 0);
-        Ok(())
-    }
-
-    pub(crate) fn add_policy(&mut self, value: &str) -> Result<(), String> {
-        for rule in value
-            .split(',')
-            .map(str::trim)
-            .filter(|rule| !rule.is_empty())
-        {
-            let rules = parse_rule(&rule.to_ascii_lowercase());
-            self.policy.extend(rules.ok_or(
-                "each rule must be accept or reject, and then an address, a network or *",
-            )?);
+    pub(crate) fn read(listing: &Listing) -> Result<Self, Error> {
+        let address = |value: &str| match first_word(value) {
+            (word, format) if format.is_empty() || format.eq_ignore_ascii_case("prometheus") => {
+                local_port(word)
+            }
+            _ => Err("the only format is prometheus".into()),
+        };
+        let addresses = Vec::from_iter(listing.all("MetricsPort", address)?.into_iter().flatten());
+        if addresses.len() > 1 {
+            return Err(listing.blame("MetricsPort", "there can be only one"));
         }
-        Ok(())
+        Ok(Self {
+            address: addresses.first().copied(),
+            policy: listing.all("MetricsPortPolicy", parse_policy)?.concat(),
+        })
     }
 
     fn accepts(&self, peer: IpAddr) -> bool {
@@ -62,6 +56,19 @@ impl MetricsOptions {
             .find(|(_, network)| network.contains(&peer));
         rule.is_some_and(|(accepts, _)| *accepts)
     }
+}
+
+fn parse_policy(value: &str) -> Result<Vec<(bool, IpNet)>, String> {
+    let rules = value
+        .split(',')
+        .map(str::trim)
+        .filter(|rule| !rule.is_empty());
+    let rules: Option<Vec<_>> = rules
+        .map(|rule| parse_rule(&rule.to_ascii_lowercase()))
+        .collect();
+    Ok(rules
+        .ok_or("each rule must be accept or reject, and then an address, a network or *")?
+        .concat())
 }
 
 fn parse_rule(rule: &str) -> Option<Vec<(bool, IpNet)>> {
@@ -91,41 +98,29 @@ fn parse_rule(rule: &str) -> Option<Vec<(bool, IpNet)>> {
         .collect()
 }
 
-pub(crate) struct MetricsPort {
-    listener: TcpListener,
-    options: MetricsOptions,
-}
+pub(crate) struct MetricsPort(TcpListener);
 
 impl MetricsPort {
     pub(crate) fn open(options: &MetricsOptions, log: &Log) -> Result<Option<Self>, Error> {
-        let Some(address) = options.address else {
-            return Ok(None);
-        };
-        let listener = TcpListener::from_std(listen(address, Type::STREAM)?.into());
-        let listener = listener
-            .map_err(|error| Error::new(format!("Cannot listen on {address}: {error}.")))?;
-        log.write(
-            Severity::Notice,
-            format_args!("Opened Metrics listener on {address}."),
-        );
-        if options.policy.is_empty() {
+        let listener = options
+            .address
+            .map(|address| listen_locally(address, "Metrics", log))
+            .transpose()?;
+        if listener.is_some() && options.policy.is_empty() {
             log.write(
                 Severity::Warn,
                 "Nobody can read the MetricsPort until MetricsPortPolicy accepts them.",
             );
         }
-        Ok(Some(Self {
-            listener,
-            options: options.clone(),
-        }))
+        Ok(listener.map(|(listener, _)| Self(listener)))
     }
 
-    pub(crate) async fn serve(self, host: Arc<Host>) {
+    pub(crate) async fn serve(self, service: Arc<Service>) {
         let places = Arc::new(Semaphore::new(CONNECTIONS));
         while let Ok(place) = Arc::clone(&places).acquire_owned().await {
-            match self.listener.accept().await {
-                Ok((stream, peer)) if self.options.accepts(peer.ip()) => {
-                    let answer = timeout(TIMEOUT, answer(stream, Arc::clone(&host)));
+            match self.0.accept().await {
+                Ok((stream, peer)) if service.config().host.metrics.accepts(peer.ip()) => {
+                    let answer = timeout(TIMEOUT, answer(stream, Arc::clone(&service)));
                     tokio::spawn(async { drop((answer.await, place)) });
                 }
                 Ok(_) => {}
@@ -135,7 +130,7 @@ impl MetricsPort {
     }
 }
 
-async fn answer(mut stream: TcpStream, host: Arc<Host>) -> io::Result<()> {
+async fn answer(mut stream: TcpStream, service: Arc<Service>) -> io::Result<()> {
     let (mut bytes, mut len) = (vec![0; LONGEST_REQUEST], 0);
     let (status, body) = loop {
         let read = stream.read(&mut bytes[len..]).await?;
@@ -150,7 +145,9 @@ async fn answer(mut stream: TcpStream, host: Arc<Host>) -> io::Result<()> {
             request.path,
         ) {
             (Ok(false), ..) if read > 0 => {}
-            (Ok(true), Some("GET"), Some("/metrics")) => break ("200 OK", host.dtls.to_string()),
+            (Ok(true), Some("GET"), Some("/metrics")) => {
+                break ("200 OK", page::render(&service.host, &service.config()));
+            }
             (Ok(true), ..) => break ("404 Not Found", "The metrics are at GET /metrics.\n".into()),
             _ => break ("400 Bad Request", String::new()),
         }
@@ -168,16 +165,17 @@ mod tests {
 
     #[test]
     fn the_first_rule_that_fits_decides_and_with_none_it_is_no() {
-        let mut options = MetricsOptions::default();
-        options
-            .add_policy("reject 10.0.0.9, Accept 10.0.0.0/8:*")
-            .unwrap();
-        options.add_policy("accept6 [::1], reject *6").unwrap();
+        let policy =
+            parse_policy("reject 10.0.0.9, Accept 10.0.0.0/8:*, accept6 [::1], reject *6").unwrap();
+        let options = MetricsOptions {
+            address: None,
+            policy,
+        };
         let verdicts = ["10.0.0.9", "10.1.2.3", "::1", "::2", "127.0.0.1"]
             .map(|peer| options.accepts(peer.parse().unwrap()));
         assert_eq!(verdicts, [false, true, true, false, false]);
         for bad in ["allow *", "accept", "accept 10.0.0.0/33", "accept host"] {
-            assert!(options.add_policy(bad).is_err(), "{bad}");
+            assert!(parse_policy(bad).is_err(), "{bad}");
         }
     }
 }

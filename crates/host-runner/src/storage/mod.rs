@@ -44,6 +44,10 @@ impl DataDirectory {
         })
     }
 
+    pub(crate) fn open_to_group(&self) -> Result<(), Error> {
+        set_mode(&self.root, 0o750)
+    }
+
     /// Whether a relay is running in `root`.
     pub(crate) fn is_in_use(root: &Path) -> bool {
         File::open(root.join("lock")).is_ok_and(|file| file.try_lock().is_err())
@@ -197,6 +201,16 @@ pub(crate) fn replace_file(path: &Path, contents: &[u8]) -> Result<(), Error> {
     })
 }
 
+/// As [`replace_file`], for a file that others may need to read.
+pub(crate) fn publish_file(path: &Path, contents: &[u8], mode: u32) -> Result<(), Error> {
+    replace_file(path, contents).and_then(|()| set_mode(path, mode))
+}
+
+pub(crate) fn set_mode(path: &Path, mode: u32) -> Result<(), Error> {
+    let set = fs::set_permissions(path, Permissions::from_mode(mode));
+    set.map_err(|error| Error::file("set the permissions of", path, &error))
+}
+
 /// Copies a file that is about to be replaced, if there is one, to the first free `NAME.old-N`.
 pub(crate) fn keep_old(path: &Path) -> Result<(), Error> {
     let Some(contents) = read_key_file(path)? else {
@@ -240,7 +254,16 @@ pub(crate) fn make_private_folder(path: &Path) -> Result<(), Error> {
         }
         fs::set_permissions(path, Permissions::from_mode(0o700))
     };
-    make().map_err(|error| Error::file("make a private folder at", path, &error))
+    make().map_err(|error| {
+        let advice = match error.kind() {
+            ErrorKind::PermissionDenied => " It has to belong to the user that the relay runs as.",
+            _ => "",
+        };
+        Error::new(format!(
+            "{}{advice}",
+            Error::file("make a private folder at", path, &error)
+        ))
+    })
 }
 
 fn private_file() -> OpenOptions {

@@ -3,20 +3,94 @@ use std::fs;
 use crate::Setup;
 
 #[test]
-fn help_names_every_option_and_version_is_told() {
+fn the_reference_page_is_the_tables_and_the_man_page_has_every_option() {
     let setup = Setup::new("");
-    let help = setup.succeeds("--help");
-    for name in node::option_names() {
-        assert!(
-            help.split([' ', ',', '\n']).any(|word| word == name),
-            "{name}"
-        );
+    let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/options.md");
+    let is_current = setup.succeeds("manual markdown") == fs::read_to_string(page).unwrap();
+    assert!(is_current, "run: sealion manual markdown > docs/options.md");
+    let man = setup.succeeds("manual man");
+    for name in setup
+        .succeeds("--list-torrc-options")
+        .lines()
+        .filter(|name| !name.starts_with("__"))
+    {
+        assert!(man.contains(name), "{name}");
     }
+    assert!(setup.succeeds("--help").contains("sealion doctor"));
     assert!(
         setup
             .succeeds("--version")
             .contains(env!("CARGO_PKG_VERSION"))
     );
+}
+
+#[test]
+fn bash_completes_commands_and_options() {
+    let script = Setup::new("").succeeds("completions bash");
+    for (typed, expected) in [
+        ("doc", "doctor\n"),
+        ("--Nick", "--Nickname\n"),
+        ("--dump", "--dump-config\n"),
+    ] {
+        let test = format!(
+            "{script}\nCOMP_WORDS=(sealion {typed}) COMP_CWORD=1\n_sealion\necho ${{COMPREPLY[@]}}"
+        );
+        let output = std::process::Command::new("bash")
+            .args(["-c", &test])
+            .output()
+            .unwrap();
+        assert_eq!(String::from_utf8_lossy(&output.stdout), expected);
+    }
+}
+
+#[test]
+fn a_missing_file_stops_a_start_and_is_only_remarked_on_by_a_check() {
+    for (line, expected) in [
+        (
+            "ServerDNSResolvConfFile gone",
+            "ServerDNSResolvConfFile: cannot read gone",
+        ),
+        (
+            "ServerDNSResolvConfFile torrc",
+            "ServerDNSResolvConfFile: torrc has no line",
+        ),
+        ("FamilyId *", "FamilyId: cannot look for its key"),
+        (
+            "OfflineMasterKey 1",
+            "ed25519_signing_secret_key is missing",
+        ),
+    ] {
+        let setup = Setup::new(line);
+        setup.fails("-f torrc", expected);
+        let output = setup.succeeds("-f torrc --verify-config");
+        assert!(
+            output.contains("[warn] It would not start here.") && output.contains(expected),
+            "{output}"
+        );
+    }
+}
+
+#[test]
+fn an_option_that_is_ignored_is_named_and_one_that_is_idle_is_not() {
+    let setup = Setup::new(
+        "Sandbox 1\nExitNodes x\nTransPort 0\nDirCache 1\nTLSECGroup P256\nDirPortFrontPage gone",
+    );
+    let output = setup.succeeds("-f torrc --verify-config");
+    let said = Vec::from_iter(
+        output
+            .lines()
+            .filter_map(|line| line.split_once("] "))
+            .map(|(_, text)| &text[..30]),
+    );
+    let expected = [
+        "torrc, line 1: Sandbox: it is ",
+        "torrc, line 2: ExitNodes: it i",
+        "torrc, line 5: TLSECGroup: it ",
+        "torrc, line 6: DirPortFrontPag",
+    ];
+    assert_eq!(said, expected);
+    let client = "--verify-config -f torrc --ORPort 0 --SocksPort 9050";
+    setup.fails(client, "line 2: ExitNodes: it is not supported, since");
 }
 
 #[test]
@@ -37,7 +111,7 @@ fn a_bad_line_is_named_with_its_cause() {
         ),
         (
             "Colour\x1b blue",
-            "unknown option 'Colour\\u{1b}'; `sealion --help`",
+            "unknown option 'Colour\\u{1b}'; `man sealion`",
         ),
         (
             "enclavemode sgx",
@@ -56,21 +130,29 @@ fn a_bad_line_is_named_with_its_cause() {
             "SocksPort: a relay cannot also be a client",
         ),
         ("Log loud", "Log: 'loud' is not one of debug,"),
-        ("Log notice syslog", "Log: after the severity"),
-        ("DataDirectory", "DataDirectory: a path is needed"),
+        ("Log notice journal", "Log: after the severity"),
         (
-            "ServerDNSResolvConfFile gone",
-            "ServerDNSResolvConfFile: cannot read gone",
+            "Socks5Proxy 127.0.0.1:1",
+            "Socks5Proxy: it is not supported, since",
+        ),
+        ("KeepalivePeriod soon", "KeepalivePeriod: the value must be"),
+        (
+            "ControlPort 192.0.2.1:9051",
+            "ControlPort: anyone could reconfigure",
         ),
         (
-            "ServerDNSResolvConfFile torrc",
-            "ServerDNSResolvConfFile: torrc has no line",
+            "HashedControlPassword secret",
+            "HashedControlPassword: the value must be",
+        ),
+        (
+            "ServerTransportPlugin obfs4 exec x",
+            "ServerTransportPlugin: it needs BridgeRelay 1",
+        ),
+        (
+            "ContactInfo \"a\\nrouter b\"",
+            "ContactInfo: the contact must be one line",
         ),
         ("ContactInfo \"open", "ContactInfo: the closing quote"),
-        (
-            "DirPortFrontPage gone",
-            "DirPortFrontPage: cannot read gone",
-        ),
         (
             "OutboundBindAddress eth0",
             "OutboundBindAddress: the value must be",
@@ -100,7 +182,7 @@ fn a_bad_command_line_or_file_is_explained() {
     fs::write(setup.path("empty"), "").unwrap();
     for (arguments, expected) in [
         ("-f gone", "Cannot read gone: "),
-        ("-f huge", "huge is longer than 1 MiB"),
+        ("-f huge", "huge makes the torrc longer than 1 MiB"),
         ("-f empty", "sealion: empty: "),
         ("", "name a torrc with -f"),
         ("-f torrc -f torrc", "only one torrc"),

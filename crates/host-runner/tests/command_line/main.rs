@@ -5,12 +5,16 @@
 mod authority;
 mod client;
 mod configuration;
+mod control;
+mod doctor;
 #[cfg(feature = "enclave")]
 mod enclave;
 mod keys;
 mod running;
 #[cfg(feature = "enclave")]
 mod sealing;
+mod service;
+mod sources;
 mod verify;
 
 use std::collections::BTreeMap;
@@ -54,12 +58,30 @@ impl Setup {
         self.folder.path().join(name)
     }
 
-    fn start(&self, arguments: &str) -> Running {
-        let (reader, writer) = std::io::pipe().unwrap();
-        let child = Command::new(env!("CARGO_BIN_EXE_sealion"))
+    fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_sealion"));
+        command
             .current_dir(self.folder.path())
             .args(arguments.split_whitespace())
-            .stdin(Stdio::null())
+            .stdin(Stdio::null());
+        command
+    }
+
+    fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    fn text(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    fn start(&self, arguments: &str) -> Running {
+        Self::launch(self.command(arguments))
+    }
+
+    fn launch(mut command: Command) -> Running {
+        let (reader, writer) = std::io::pipe().unwrap();
+        let child = command
             .stdout(writer.try_clone().unwrap())
             .stderr(writer)
             .spawn()

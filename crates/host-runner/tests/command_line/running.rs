@@ -42,7 +42,11 @@ fn a_reload_takes_a_good_change_and_refuses_any_other() {
             "Keeping the old configuration: torrc, line 1: BandwidthRate",
         ),
         ("DirPort 127.0.0.1:1", "DirPort or DTLSPort needs a restart"),
-        ("Log info", "Log needs a restart"),
+        ("PidFile pid", "PidFile needs a restart"),
+        (
+            "Log notice file data",
+            "old configuration: Cannot open the log file data",
+        ),
     ] {
         fs::write(setup.path("torrc"), format!("{line}\n{torrc}")).unwrap();
         relay.signal("HUP");

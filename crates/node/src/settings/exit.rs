@@ -1,9 +1,11 @@
 //! The exit policy: the operator's rules, between those that C tor puts before and after them.
 
+use std::net::IpAddr;
+
 use relay_core::{Config, ExitPolicy};
 
-use super::SettingsError;
 use super::options::Options;
+use super::{LOCAL_ADDRESS, SettingsError};
 
 pub(super) fn read(options: &Options<'_>, config: &mut Config) -> Result<(), SettingsError> {
     let check = |rules| {
@@ -25,6 +27,11 @@ pub(super) fn read(options: &Options<'_>, config: &mut Config) -> Result<(), Set
     {
         return Ok(());
     }
+    let local = options.all(LOCAL_ADDRESS, |text| match text.parse::<IpAddr>() {
+        Ok(IpAddr::V4(address)) => Ok(format!("reject {address}:*")),
+        Ok(address) => Ok(format!("reject [{address}]:*")),
+        Err(error) => Err(error.to_string()),
+    })?;
     let before = [
         (!ipv6).then_some("reject *6:*"),
         rejects_private.then_some("reject private:*"),
@@ -37,6 +44,7 @@ pub(super) fn read(options: &Options<'_>, config: &mut Config) -> Result<(), Set
     let rules: Vec<_> = before
         .into_iter()
         .flatten()
+        .chain(local.iter().map(String::as_str))
         .chain(given)
         .chain([after])
         .collect();

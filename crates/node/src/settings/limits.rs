@@ -53,6 +53,13 @@ pub(super) fn read(options: &Options<'_>, config: &mut Config) -> Result<(), Set
         config.bandwidth = Some(RateLimit::new(rate.max(least_rate), burst.max(least_burst)));
         check(options, config, ["BandwidthRate", "BandwidthBurst"])?;
     }
+    let (rate, burst) = (amount("PerConnBWRate")?, amount("PerConnBWBurst")?);
+    config.client_bandwidth = rate.or(burst).map(|_| {
+        let whole = config
+            .bandwidth
+            .unwrap_or(RateLimit::new(UNLIMITED, UNLIMITED));
+        RateLimit::new(rate.unwrap_or(whole.rate), burst.unwrap_or(whole.burst))
+    });
     config.max_advertised_bandwidth = amount("MaxAdvertisedBandwidth")?;
 
     let rule = options.last("AccountingRule", |text| match &*text.to_ascii_lowercase() {

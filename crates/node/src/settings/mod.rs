@@ -17,16 +17,18 @@ use relay_core::{Authority, Config, ConfigError, FamilyKey, OfflineKey};
 pub(crate) use self::authority::AuthoritySettings;
 pub use self::authority::{APPROVED_ROUTERS, CERTIFICATE, VOTING_KEY};
 pub(crate) use self::client::ClientSettings;
+pub use self::options::MAX_OPTIONS;
 use self::options::Options;
 pub use self::ports::Listener;
 use self::ports::Ports;
-pub use self::units::seconds;
+pub use self::units::{bytes, seconds};
 
-const OPTIONS: [&str; 32] = [
+const OPTIONS: [&str; 35] = [
     "AccountingMax",
     "AccountingRule",
     "AccountingStart",
     "Address",
+    "AddressDisableIPv6",
     "AssumeReachable",
     "BandwidthBurst",
     "BandwidthRate",
@@ -47,6 +49,8 @@ const OPTIONS: [&str; 32] = [
     "MyFamily",
     "Nickname",
     "ORPort",
+    "PerConnBWBurst",
+    "PerConnBWRate",
     "PrepareUpgrade",
     "PublishServerDescriptor",
     "ReducedExitPolicy",
@@ -63,8 +67,16 @@ pub const FAMILY_KEY: &str = "FamilyKey";
 /// Nor this, for a signing key from the keys folder: its secret and then its certificate, in hex.
 pub const SIGNING_KEY: &str = "SigningKey";
 
-/// The options that stand for files.
-pub(crate) const FILES: [&str; 5] = [
+/// Nor this, for each address of the machine that an exit is to refuse.
+pub const LOCAL_ADDRESS: &str = "LocalAddress";
+
+/// Nor this, which is 1 once the relay is about to stop.
+pub const DRAINING: &str = "Draining";
+
+/// The options that only the host adds.
+pub(crate) const ADDED_BY_HOST: [&str; 7] = [
+    DRAINING,
+    LOCAL_ADDRESS,
     FAMILY_KEY,
     SIGNING_KEY,
     APPROVED_ROUTERS,
@@ -120,6 +132,7 @@ impl Settings {
             .flag("ExtendAllowPrivateAddresses")?
             .unwrap_or(testing);
         config.assume_reachable = options.flag("AssumeReachable")?.unwrap_or(false);
+        config.is_draining = options.flag(DRAINING)?.unwrap_or(false);
         config.front_page = options.text("DirPortFrontPage")?.map(Into::into);
         limits::read(&options, &mut config)?;
         exit::read(&options, &mut config)?;
@@ -185,6 +198,11 @@ impl Settings {
         changes
             .into_iter()
             .find_map(|(has_changed, name)| has_changed.then_some(name))
+    }
+
+    /// Whether `BridgeRelay` is set.
+    pub fn is_bridge(&self) -> bool {
+        self.config.is_bridge
     }
 
     /// Whether `TestingTorNetwork` is set.
@@ -291,7 +309,9 @@ fn authorities(options: &Options<'_>, testing: bool) -> Result<Vec<Authority>, S
 }
 
 fn read_publishing(options: &Options<'_>, config: &mut Config) -> Result<(), SettingsError> {
-    config.contact = options.text("ContactInfo")?;
+    config.contact = options
+        .text("ContactInfo")?
+        .map(|text| text.replace('\t', " "));
     if let Some(nickname) = options.text("Nickname")? {
         config.nickname = nickname;
     }

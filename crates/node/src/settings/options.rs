@@ -1,8 +1,9 @@
 //! Reading an option's values, and blaming the right line for a bad one.
 
-use super::{FILES, SettingsError, option_names};
+use super::{ADDED_BY_HOST, SettingsError, option_names};
 
-const MAX_OPTIONS: usize = 2000;
+/// The most lines of options that the enclave takes.
+pub const MAX_OPTIONS: usize = 2000;
 
 pub(super) struct Options<'a>(&'a [(String, String)]);
 
@@ -99,7 +100,7 @@ impl<'a> Options<'a> {
 }
 
 fn is_known(name: &str) -> bool {
-    FILES.contains(&name) || option_names().any(|known| known == name)
+    ADDED_BY_HOST.contains(&name) || option_names().any(|known| known == name)
 }
 
 pub(super) fn switch(value: &str) -> Result<bool, String> {

@@ -93,6 +93,8 @@ impl Ports {
             Some(SocketAddr::V6(address)) => Some(address),
             _ => None,
         };
+        let may_search = options.flag("AddressDisableIPv6")? != Some(true);
+        let ipv6 = ipv6.filter(|address| may_search || !address.ip().is_unspecified());
         let open = orports
             .iter()
             .chain(&dirports)

@@ -1,6 +1,7 @@
 //! Amounts with units, as C tor reads them.
 
-pub(super) fn bytes(text: &str) -> Result<u64, String> {
+/// Reads an amount such as `2.5 MBytes`.
+pub fn bytes(text: &str) -> Result<u64, String> {
     let scale = |unit: &str| {
         let prefixes = [
             ("", ""),
@@ -34,10 +35,12 @@ pub fn seconds(text: &str) -> Result<u64, String> {
         "hour" => Some(3600.0),
         "day" => Some(86_400.0),
         "week" => Some(604_800.0),
+        "month" => Some(2_629_728.0),
         _ => None,
     };
-    amount(text, scale)
-        .ok_or("the value must be a number of seconds, minutes, hours, days or weeks".into())
+    amount(text, scale).ok_or(
+        "the value must be a number of seconds, minutes, hours, days, weeks or months".into(),
+    )
 }
 
 fn amount(text: &str, scale: impl Fn(&str) -> Option<f64>) -> Option<u64> {

@@ -4,6 +4,7 @@
 //! keys. Circuits reach it only through a [`Port`], and it names them only by [`Attachment`], so
 //! channels can be divided among workers without sharing anything.
 
+mod allowance;
 mod offer;
 mod outbox;
 mod padding;
@@ -18,6 +19,7 @@ use dtls_transport::StreamId;
 use rand::RngExt;
 use tor_cell::chancell::{CELL_DATA_LEN, ChanCmd, RawCellBody};
 
+use allowance::Allowance;
 use outbox::{Outbox, QUEUED_LEN, QueueKey};
 use padding::Padding;
 pub(crate) use table::Channels;
@@ -109,6 +111,7 @@ pub(crate) struct Channel {
     upgrade: Option<Box<Upgrade>>,
     outbox: Outbox,
     padding: Padding,
+    allowance: Allowance,
     created: Duration,
     last_sent: Duration,
     last_used: Duration,
@@ -159,6 +162,7 @@ impl Channel {
             upgrade: None,
             outbox: Outbox::default(),
             padding: Padding::default(),
+            allowance: Allowance::default(),
             created: now,
             last_sent: now,
             last_used: now,
@@ -254,14 +258,19 @@ impl Channel {
         }
     }
 
-    pub(crate) fn return_inbound(&mut self, cx: &mut Context, mut back: Box<Inbound>) {
+    pub(crate) fn return_inbound(
+        &mut self,
+        cx: &mut Context,
+        key: ChannelKey,
+        mut back: Box<Inbound>,
+    ) {
         if let State::Open {
             inbound, writer, ..
         } = &mut self.state
         {
             writer.update_due |= std::mem::take(&mut back.records.update_requested);
             *inbound = Some(back);
-            cx.sockets.allow_reading(self.conn, READ_WINDOW, 0);
+            self.read_on(cx, key);
         }
     }
 

@@ -124,6 +124,8 @@ impl Channel {
         else {
             return Ok(());
         };
+        // A session would be a way round the channel's own rate limit.
+        let is_limited = cx.config.client_bandwidth.is_some() && self.is_stranger(cx);
         let (upgrade, now) = (self.upgrade.get_or_insert_default(), cx.now.monotonic());
         let (role, ours, theirs) = match (proposal, &upgrade.stage) {
             (Proposal::End, Stage::Resting) => return Ok(()),
@@ -133,6 +135,7 @@ impl Channel {
             }
             (Proposal::Offer(_, theirs), Stage::Resting) if self.wanted.is_none() => {
                 if now < upgrade.not_before
+                    || is_limited
                     || !cx.has_time_for_job()
                     || !cx.budget.admit(memory::SESSION)
                 {
@@ -440,6 +443,8 @@ impl Upgrade {
     /// A timer that fires early costs one idle turn, and moving it would cost on every turn.
     #[inline]
     fn arm(&mut self, cx: &mut Context, key: ChannelKey, due: Duration) {
+        // Timers fire as the clock moves, so one that is due already goes with the next tick.
+        let due = due.max(cx.now.monotonic() + Duration::from_micros(1));
         if self.timer.is_none_or(|armed| due < armed) {
             if let Some(armed) = self.timer.replace(due) {
                 cx.timers.remove(&(armed, Timer::Upgrade(key)));

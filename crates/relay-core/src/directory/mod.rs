@@ -7,6 +7,7 @@ mod attestation;
 mod authority;
 mod descriptor;
 mod desk;
+pub(crate) mod entries;
 pub(crate) mod http;
 mod library;
 mod publisher;
@@ -130,6 +131,11 @@ impl Directory {
     /// The text of the newest consensus of this flavour.
     pub fn consensus(&self, flavor: Flavor) -> Option<&str> {
         str::from_utf8(&self.shelf(flavor).consensus.as_ref()?.text).ok()
+    }
+
+    /// The relay's own router descriptor, whether or not it has been published.
+    pub fn own_descriptor(&self) -> Option<&str> {
+        str::from_utf8(&self.own.as_ref()?.descriptor.text).ok()
     }
 
     /// The microdescriptor with this digest.

@@ -26,6 +26,8 @@ const CLOSE_CIRCUIT: u32 = 3;
 impl Edge {
     pub(super) fn open(&mut self, cx: &mut Context, id: StreamId, message: Message<'_>) -> Verdict {
         let is_directory = message.command == RelayCmd::BEGIN_DIR;
+        let is_lookup = message.command == RelayCmd::RESOLVE;
+        cx.counts.streams[usize::from(is_directory) + 2 * usize::from(is_lookup)] += 1;
         let (client, is_known) = match self.source {
             // A client that exits at its first hop is using the relay as a plain proxy.
             Source::Client(_) if !is_directory => return Err(DestroyReason::PROTOCOL),
@@ -64,7 +66,7 @@ impl Edge {
             self.replies.push_back((id, Connected::new_empty().into()));
         } else if !is_known && cx.params.refuse_unknown_exits == 1 {
             self.end(cx, id, EndReason::TORPROTOCOL);
-        } else if message.command == RelayCmd::RESOLVE {
+        } else if is_lookup {
             self.resolve(cx, id, &message.decode()?);
         } else {
             match message.decode() {

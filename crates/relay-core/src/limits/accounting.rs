@@ -150,6 +150,18 @@ impl Ledger {
         }
     }
 
+    /// What may still be read, and written. A direction that does not count has the whole quota.
+    pub(crate) fn left(&self, quota: &Accounting) -> [u64; 2] {
+        let [read, written] = self.bytes;
+        let used = match quota.rule {
+            AccountingRule::Max => [read, written],
+            AccountingRule::Sum => [read.saturating_add(written); 2],
+            AccountingRule::In => [read, 0],
+            AccountingRule::Out => [0, written],
+        };
+        used.map(|used| quota.max.saturating_sub(used))
+    }
+
     /// Takes up a changed start of the period, and keeps what has been used.
     pub(crate) fn realign(&mut self, now: Now, quota: &Accounting) {
         let period = quota.start.period_at(now.unix());

@@ -23,7 +23,7 @@ pub(crate) struct Clients {
     by_address: HashMap<IpAddr, Client>,
     /// How many of them have no connection.
     absent: usize,
-    /// How many connections, circuits and streams have been refused since the last report.
+    /// How many connections, circuits and streams have been refused.
     pub(crate) refused: [u64; 3],
 }
 

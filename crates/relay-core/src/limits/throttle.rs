@@ -48,6 +48,9 @@ pub(crate) struct Throttle {
     lanes: [Option<Lane>; 2],
     /// All bytes since the accounts last took them, read and written.
     pub(crate) uncounted: [u64; 2],
+    /// The seconds in which each direction ran dry, and the last of them.
+    pub(crate) seconds_reached: [u64; 2],
+    last_reached: [Option<u64>; 2],
 }
 
 /// One limit, with a bucket for each direction.
@@ -71,6 +74,15 @@ impl Throttle {
     }
 
     pub(crate) fn refill(&mut self, now: Now) {
+        let second = now.monotonic().as_secs();
+        for direction in [Direction::Read, Direction::Write] {
+            let side = direction as usize;
+            if self.level(direction) == Some(0)
+                && self.last_reached[side].replace(second) != Some(second)
+            {
+                self.seconds_reached[side] += 1;
+            }
+        }
         for lane in self.lanes.iter_mut().flatten() {
             for direction in [Direction::Read, Direction::Write] {
                 let ((rate, burst), bucket) = (

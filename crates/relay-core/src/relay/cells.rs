@@ -14,7 +14,7 @@ use crate::circuit::{
 };
 use crate::exit::{Conflux, Edge, EdgeKey};
 use crate::job::Work;
-use crate::limits::{Wakefulness, memory};
+use crate::limits::{Direction, memory};
 use crate::link::{CELL_LEN, Cell, LinkError};
 use crate::onion::Role;
 
@@ -35,13 +35,14 @@ impl Relay {
         let Some(mut inbound) = channel.lend_inbound() else {
             return channel.continue_handshake(&mut self.cx, key, ciphertext);
         };
+        channel.count(Direction::Read, ciphertext.len());
         let Inbound { records, cells } = &mut *inbound;
         let held = records.held();
         let mut read = |plaintext: &mut [u8]| cells.feed(plaintext, |cell| self.cell(key, cell));
         let outcome = read(plaintext).and_then(|()| records.feed(ciphertext, read));
         self.cx.budget.queue(records.held().saturating_sub(held));
         match (outcome, self.channels.get_mut(key)) {
-            (Ok(()), Some(channel)) => channel.return_inbound(&mut self.cx, inbound),
+            (Ok(()), Some(channel)) => channel.return_inbound(&mut self.cx, key, inbound),
             (outcome, _) => self.close_channel(key, outcome.err()),
         }
     }
@@ -201,7 +202,7 @@ impl Relay {
         let (address, cx) = (channel.address.ip(), &mut self.cx);
         let proven = channel.peer().and_then(|peer| peer.id);
         let source = proven.map_or(Source::Client(address), |id| Source::Relay(id.rsa));
-        if cx.wakefulness != Wakefulness::Awake {
+        if !cx.is_open_to_more() {
             return Err(DestroyReason::HIBERNATING);
         }
         if channel.is_limited && !cx.clients.may_create_circuit(cx.now, &cx.params, address) {
@@ -213,7 +214,14 @@ impl Relay {
         if needs_job {
             cx.overload.count_handshake(cx.now, is_too_busy);
         }
-        if is_too_busy || !cx.budget.admit(memory::CIRCUIT) {
+        let is_refused = is_too_busy || !cx.budget.admit(memory::CIRCUIT);
+        let kind = match (needs_job, cell.body[1]) {
+            (false, _) => 0,
+            (true, ..=2) => 1,
+            (true, _) => 2,
+        };
+        cx.counts.handshakes[kind][usize::from(is_refused)] += 1;
+        if is_refused {
             return Err(DestroyReason::RESOURCELIMIT);
         }
         if channel.wanted.is_none() && proven.is_some() {

@@ -90,7 +90,9 @@ impl Relay {
         self.trim_reading();
         // A clock that stands still would let the timers of what has gone pile up.
         self.cx.timers.retain(|(_, timer)| match *timer {
-            Timer::Padding(channel) => self.channels.get_mut(channel).is_some(),
+            Timer::Padding(channel) | Timer::Allowance(channel) => {
+                self.channels.get_mut(channel).is_some()
+            }
             Timer::CircuitPadding(_) | Timer::Upgrade(_) => true,
             Timer::Pacing(edge, id) => self.edges.get(edge).is_some_and(|edge| edge.has_stream(id)),
         });
@@ -119,11 +121,13 @@ impl Relay {
                 }
                 self.evict(holder);
                 total -= bytes;
+                self.cx.counts.shed += bytes as u64;
                 closed += 1;
             }
         }
         let was_crowded = self.cx.budget.is_crowded();
         self.cx.budget.audited(total, fixed);
+        self.cx.counts.memory = total as u64;
         if self.cx.budget.is_crowded() {
             self.cx.overload.note(self.cx.now);
             if !was_crowded {

@@ -6,6 +6,7 @@ mod dtls;
 mod memory;
 mod presence;
 mod quota;
+mod statistics;
 mod teardown;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,7 @@ use tor_cell::chancell::msg::DestroyReason;
 use self::dtls::Reading;
 use self::presence::Presence;
 use self::quota::Books;
+pub use self::statistics::{QuotaUse, Statistics};
 use crate::channel::{ChannelKey, Channels};
 use crate::circuit::{CircuitKey, Circuits};
 use crate::context::Context;
@@ -54,6 +56,7 @@ pub struct Relay {
     woken: Vec<CircuitKey>,
     last_sweep: Duration,
     last_refusals_told: Option<Duration>,
+    refusals_told: [u64; 3],
 }
 
 impl Relay {
@@ -74,6 +77,7 @@ impl Relay {
             woken: Vec::new(),
             last_sweep: now.monotonic(),
             last_refusals_told: None,
+            refusals_told: [0; 3],
         };
         relay.cx.meter.advance(now);
         relay.set_config(now, config)?;
@@ -100,6 +104,9 @@ impl Relay {
         self.complete_config();
         self.cx.update_params();
         self.realign_quota();
+        if self.config.is_draining {
+            self.store_history();
+        }
         if self.config.reevaluates_exit_policy {
             for edge in self.edges.keys().collect::<Vec<_>>() {
                 self.with_edge(edge, |edge, cx| edge.reevaluate(cx));
@@ -316,8 +323,9 @@ impl Relay {
         let Some(channel) = self.channels.get_mut(key) else {
             return;
         };
-        let start = out.len();
+        let (start, credit) = (out.len(), channel.may_write(&mut self.cx, key, credit));
         let outcome = channel.transmit(&mut self.cx, credit, out, &mut self.woken);
+        channel.count(Direction::Write, out.len() - start);
         if let Some(socket) = self.cx.sockets.get_mut(channel.conn) {
             socket.send_credit -= out.len() - start;
         }

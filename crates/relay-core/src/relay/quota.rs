@@ -11,7 +11,7 @@ const STORE_INTERVAL: Duration = Duration::from_secs(600);
 const STORE_FRACTION: u64 = 100;
 
 pub(super) struct Books {
-    ledger: Ledger,
+    pub(super) ledger: Ledger,
     last_stored: Duration,
     unstored_bytes: u64,
 }
@@ -97,7 +97,7 @@ impl Relay {
         }
     }
 
-    fn store_history(&mut self) {
+    pub(super) fn store_history(&mut self) {
         (self.books.last_stored, self.books.unstored_bytes) = (self.cx.now.monotonic(), 0);
         let record = write_history(&self.cx.meter.history, &self.books.ledger);
         self.cx.command(Command::Store(record));

@@ -59,6 +59,11 @@ impl Relay {
                         channel.padding_timer_fired(&mut self.cx, key);
                     }
                 }
+                Some((_, Timer::Allowance(key))) => {
+                    if let Some(channel) = self.channels.get_mut(key) {
+                        channel.allowance_timer_fired(&mut self.cx, key);
+                    }
+                }
                 Some((_, Timer::Upgrade(key))) => {
                     if let Some(channel) = self.channels.get_mut(key) {
                         channel.upgrade_timer_fired(&mut self.cx, key);
@@ -140,9 +145,11 @@ impl Relay {
         let is_due = self
             .last_refusals_told
             .is_none_or(|last| cx.now.since(last) >= REFUSALS_INTERVAL);
-        if is_due && (cx.clients.refused != [0; 3] || cx.overload.untold > 0) {
+        if is_due && (cx.clients.refused != self.refusals_told || cx.overload.untold > 0) {
             self.last_refusals_told = Some(cx.now.monotonic());
-            let [connections, circuits, streams] = std::mem::take(&mut cx.clients.refused);
+            let told = std::mem::replace(&mut self.refusals_told, cx.clients.refused);
+            let [connections, circuits, streams] =
+                std::array::from_fn(|kind| cx.clients.refused[kind] - told[kind]);
             let handshakes = std::mem::take(&mut cx.overload.untold);
             cx.notify(Notice::Refused {
                 connections,

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use host_runner::keys::{Passphrase, Unlock};
 use host_runner::testnet::Plan;
+use host_runner::{ConfigSource, reference};
 
 use crate::tools::Tool;
 
@@ -18,8 +19,7 @@ pub(crate) enum Command {
 
 #[derive(Default)]
 pub(crate) struct Relay {
-    pub(crate) torrc: Option<PathBuf>,
-    pub(crate) options: Vec<(String, String)>,
+    pub(crate) source: ConfigSource,
     pub(crate) task: Task,
     pub(crate) unlock: Unlock,
     pub(crate) changes_passphrase: bool,
@@ -30,6 +30,13 @@ pub(crate) enum Task {
     #[default]
     Run,
     VerifyConfig,
+    DumpConfig {
+        is_full: bool,
+    },
+    ListOptions,
+    HashPassword(String),
+    CheckUpgrade(PathBuf),
+    Doctor,
     ListFingerprint {
         is_ed25519: bool,
     },
@@ -56,6 +63,11 @@ impl Command {
             return Tool::parse(&text(name)?, rest).map(Self::Tool);
         }
         let (mut relay, mut tasks, mut passphrase) = (Relay::default(), Vec::new(), None);
+        tasks.extend(
+            arguments
+                .next_if(|first| first == "doctor")
+                .map(|_| Task::Doctor),
+        );
         while let Some(argument) = arguments.next() {
             let argument = text(argument)?;
             let missing = || format!("{} needs a value", argument.escape_debug());
@@ -64,6 +76,23 @@ impl Command {
                 "-h" | "--help" => return Ok(Self::Help),
                 "--version" => return Ok(Self::Version),
                 "--verify-config" => tasks.push(Task::VerifyConfig),
+                "--dump-config" => tasks.push(
+                    match arguments.next().as_ref().and_then(|form| form.to_str()) {
+                        Some(form @ ("short" | "full")) => Task::DumpConfig {
+                            is_full: form == "full",
+                        },
+                        _ => return Err("--dump-config needs short or full".to_owned()),
+                    },
+                ),
+                "--list-torrc-options" => tasks.push(Task::ListOptions),
+                "--hash-password" => tasks.push(Task::HashPassword(text(value()?)?)),
+                "--check-upgrade" => tasks.push(Task::CheckUpgrade(value()?.into())),
+                "--defaults-torrc" => relay.source.defaults = Some(value()?.into()),
+                "--ignore-missing-torrc" | "--allow-missing-torrc" => {
+                    relay.source.may_be_missing = true
+                }
+                "--quiet" => relay.source.default_log = Some(String::new()),
+                "--hush" => relay.source.default_log = Some("warn stdout".into()),
                 "--list-fingerprint" => {
                     let kind = arguments.next_if(|next| next == "rsa" || next == "ed25519");
                     tasks.push(Task::ListFingerprint {
@@ -81,15 +110,18 @@ impl Command {
                 "--no-passphrase" => passphrase = Some(Passphrase::None),
                 "--passphrase-fd" => passphrase = Some(passphrase_from(&text(value()?)?)?),
                 "-f" | "--torrc-file" => {
-                    if relay.torrc.replace(value()?.into()).is_some() {
+                    if relay.source.torrc.replace(value()?.into()).is_some() {
                         return Err("only one torrc can be given".to_owned());
                     }
                 }
                 other => {
-                    let unexpected = || format!("unexpected argument {other:?}");
-                    let option = other.strip_prefix("--").ok_or_else(unexpected)?;
-                    relay.options.push(match option.split_once('=') {
+                    let option = other.strip_prefix("--").or(other.strip_prefix('-'));
+                    let option = option.or(Some(other)
+                        .filter(|word| reference::is_option(word.trim_start_matches(['+', '/']))));
+                    let option = option.ok_or_else(|| format!("unexpected argument {other:?}"))?;
+                    relay.source.overrides.push(match option.split_once('=') {
                         Some((name, value)) => (name.to_owned(), value.to_owned()),
+                        None if option.starts_with('/') => (option.to_owned(), String::new()),
                         None => (option.to_owned(), text(value()?)?),
                     });
                 }

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod arguments;
+mod manual;
 mod tools;
 
 use std::env;
@@ -12,7 +13,7 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 
 use host_runner::keys::{self, Passphrase};
-use host_runner::{Config, Error, Fingerprints};
+use host_runner::{Config, Error, Fingerprints, doctor, reference};
 
 use self::arguments::{Command, Relay, Task};
 
@@ -20,7 +21,8 @@ fn main() -> ExitCode {
     match Command::parse(env::args_os().skip(1)).map(execute) {
         Ok(Ok(status)) => return status,
         Ok(Err(error)) if error.was_printed() => {}
-        Ok(Err(error)) => eprintln!("sealion: {error}"),
+        // A daemon's standard error is a pipe that nobody reads any more.
+        Ok(Err(error)) => _ = writeln!(io::stderr(), "sealion: {error}"),
         Err(mistake) => eprintln!("sealion: {mistake}. See `sealion --help`."),
     }
     ExitCode::FAILURE
@@ -28,21 +30,50 @@ fn main() -> ExitCode {
 
 fn execute(command: Command) -> Result<ExitCode, Error> {
     match command {
-        Command::Help => print(include_str!("help.txt").trim_end()),
+        Command::Help => print(format_args!(
+            "{}\n`man sealion` has all options.",
+            manual::HELP
+        )),
         Command::Version => print(concat!("Sealion version ", env!("CARGO_PKG_VERSION"), ".")),
         Command::Tool(tool) => return tool.run(),
         Command::Testnet(plan) => return plan.run(),
-        Command::Relay(relay) => do_task(&relay)?,
+        Command::Relay(relay) => return do_task(&relay),
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn do_task(relay: &Relay) -> Result<(), Error> {
-    let (torrc, passphrase) = (relay.torrc.as_deref(), &relay.unlock.passphrase);
-    let config = || Config::load(torrc, &relay.options);
+fn do_task(relay: &Relay) -> Result<ExitCode, Error> {
+    let (source, passphrase) = (&relay.source, &relay.unlock.passphrase);
+    let config = || Config::load(source);
     match &relay.task {
-        Task::Run => host_runner::run(config()?)?,
-        Task::VerifyConfig => config().map(|_| print("Configuration was valid"))?,
+        Task::Run => {
+            let config = config()?;
+            if !host_runner::detach(&config)? {
+                host_runner::run(config)?;
+            }
+        }
+        Task::VerifyConfig => {
+            let remarks =
+                Some(Config::verify(source)?.remarks()).filter(|_| source.default_log.is_none());
+            print(remarks.unwrap_or_default() + "Configuration was valid");
+        }
+        Task::DumpConfig { is_full } => Config::verify(source)?
+            .dump(*is_full)
+            .lines()
+            .for_each(print),
+        Task::ListOptions => reference::names().into_iter().for_each(print),
+        Task::HashPassword(password) => print(host_runner::hash_password(password.as_bytes())),
+        Task::CheckUpgrade(measurements) => {
+            host_runner::check_upgrade(source, measurements)?;
+            print("No signature is missing for the new release.");
+        }
+        Task::Doctor => {
+            let diagnosis = doctor::examine(source);
+            print(&diagnosis);
+            if !diagnosis.is_healthy() {
+                return Ok(ExitCode::FAILURE);
+            }
+        }
         Task::ListFingerprint { .. }
             if host_runner::recover_services(&config()?, &relay.unlock)? => {}
         Task::ListFingerprint { is_ed25519 } => {
@@ -73,7 +104,7 @@ fn do_task(relay: &Relay) -> Result<(), Error> {
             } else {
                 (passphrase, None)
             };
-            let expires = keys::make_signing_key(torrc, &relay.options, old, new)?;
+            let expires = keys::make_signing_key(source, old, new)?;
             print(format_args!(
                 "Made a signing key, which is certified until {}.",
                 date(expires)
@@ -88,7 +119,7 @@ fn do_task(relay: &Relay) -> Result<(), Error> {
             keys::make_family_key(name)?
         )),
     }
-    Ok(())
+    Ok(ExitCode::SUCCESS)
 }
 
 fn date(time: SystemTime) -> String {

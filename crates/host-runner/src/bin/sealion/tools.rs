@@ -11,7 +11,7 @@ use host_runner::verify::{self, Demands};
 use host_runner::{Error, keys};
 
 use crate::arguments::passphrase_from;
-use crate::{date, print};
+use crate::{date, manual, print};
 
 const VERIFIER: &[&str] = &[
     "--collateral",
@@ -22,7 +22,9 @@ const VERIFIER: &[&str] = &[
 ];
 
 /// Each one's name, operands and flags. An operand that ends in dots may repeat.
-const TOOLS: [(&str, &[&str], &[&str]); 9] = [
+const TOOLS: [(&str, &[&str], &[&str]); 11] = [
+    ("completions", &["bash|zsh|fish"], &[]),
+    ("manual", &["man|markdown"], &[]),
     (
         "certify",
         &["IDENTITY_KEY", "REQUEST", "CERTIFICATE"],
@@ -154,11 +156,25 @@ impl Tool {
             None if tool.operands.len() > operands.len() && !operands.concat().ends_with("...") => {
                 Err(usage())
             }
+            None if tool.text().is_some_and(|text| text.is_none()) => Err(usage()),
             None => Ok(tool),
         }
     }
 
+    /// For those that only print: their text, if they have one for the operand.
+    fn text(&self) -> Option<Option<String>> {
+        match (self.name, &self.operands[..]) {
+            ("completions", [shell]) => Some(manual::completions(shell)),
+            ("manual", [form]) => Some(manual::manual(form)),
+            _ => None,
+        }
+    }
+
     pub(crate) fn run(&self) -> Result<ExitCode, Error> {
+        if let Some(text) = self.text().flatten() {
+            print(text.trim_end());
+            return Ok(ExitCode::SUCCESS);
+        }
         let size = self.size.as_deref();
         let passphrase = self.passphrase.as_ref().unwrap_or(&Passphrase::Ask);
         match (self.name, &self.operands[..]) {

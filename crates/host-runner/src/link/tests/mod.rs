@@ -15,9 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, mem};
 
-use host_link::{
-    Batch, ConnId, DATAGRAMS, Decoder, Door, Frame, Severity, ToEnclave, ToHost, Train,
-};
+use host_link::{Batch, ConnId, DATAGRAMS, Decoder, Door, Frame, ToEnclave, ToHost, Train};
 use socket2::Type;
 use tempfile::TempDir;
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -26,7 +24,7 @@ use super::{HostLink, listen};
 use crate::dns::NameServers;
 use crate::error::Error;
 use crate::host::Host;
-use crate::log::{Destination, Log, LogTarget};
+use crate::log::{Destination, Log, LogOptions};
 use crate::storage::DataDirectory;
 
 /// After this, a test fails instead of hanging.
@@ -50,11 +48,8 @@ impl Rig {
     }
 
     fn in_folder(folder: TempDir, name_servers: Option<NameServers>) -> Self {
-        let target = LogTarget {
-            least: Severity::Notice,
-            destination: Destination::File(folder.path().join("log")),
-        };
-        let log = Arc::new(Log::open(&[target]).unwrap());
+        let options = LogOptions::only(Destination::File(folder.path().join("log")));
+        let log = Arc::new(Log::open(&options).unwrap());
         let data = DataDirectory::open(&folder.path().join("data")).unwrap();
         let (host, failures) = Host::new(log, data, name_servers, Default::default()).unwrap();
         let listeners = [(Type::STREAM, Door::Or), (Type::DGRAM, Door::Dtls)]

@@ -234,3 +234,60 @@ fn neither_silent_connections_nor_a_hoard_of_circuits_lock_others_out() {
     let mut newcomer = bench.circuit(path.conn, 2);
     bench.open_stream(&mut newcomer, 1);
 }
+
+#[test]
+fn a_stranger_has_its_own_rate_each_way_and_a_relay_that_we_dial_has_none() {
+    let limit = Some(RateLimit::new(51_400, 51_400));
+    let (mut bench, _) = bench_with(|config| config.client_bandwidth = limit);
+    let conn = bench.neighbour(None);
+    let mut path = bench.circuit(conn, 1);
+    bench.say(&mut path, 0, Bench::extend_to(2));
+    let (next, _) = bench.dialled()[0];
+    bench.prepare_link(next, Some(2));
+    bench.event(Event::Connected(next));
+    let (id, ..) = bench.cells(next)[0];
+    bench.send_cell(next, id, ChanCmd::CREATED2, &[0, 2, 7, 8]);
+    (0..2000).for_each(|_| bench.send_cell(next, id, ChanCmd::RELAY, &[]));
+
+    let mut uploaded = 0;
+    for _ in 0..300 {
+        bench.wait(Duration::from_millis(10));
+        while bench.read_credit[&conn] > 600 {
+            bench.send_cell(conn, 0, ChanCmd::PADDING, &[]);
+            uploaded += 1;
+        }
+    }
+    // 100 cells at once, and as many in each second.
+    let counts = [bench.cells(conn).len(), uploaded];
+    assert!(
+        counts.iter().all(|count| (350..=420).contains(count)),
+        "{counts:?}"
+    );
+}
+
+#[test]
+fn a_draining_relay_stores_its_history_keeps_what_is_open_and_takes_nothing_new() {
+    let (mut bench, mut path) = bench(None);
+    let mut config = config(0);
+    config.is_draining = true;
+    bench
+        .relay
+        .set_config(after(bench.elapsed), config)
+        .unwrap();
+    bench.event(Event::Accepted(ConnId(99), address(9).into()));
+    assert!(bench.is_closed(ConnId(99)));
+    assert!(
+        bench
+            .commands
+            .iter()
+            .any(|command| matches!(command, Command::Store(_)))
+    );
+    let late = bench.circuit(path.conn, 2);
+    assert_eq!(bench.fate(&late), Some(DestroyReason::HIBERNATING));
+    bench.open_stream(&mut path, 1);
+    let counts = bench.relay.statistics();
+    assert_eq!(
+        (counts.circuits, counts.handshakes, counts.streams),
+        (1, [[0, 0], [1, 0], [0, 0]], [1, 0, 0])
+    );
+}

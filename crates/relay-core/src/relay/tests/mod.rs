@@ -69,6 +69,9 @@ impl Bench {
         self.say(path, stream, Begin::new("192.0.2.1", 80, 0).unwrap());
         let (conn, _) = self.dialled()[0];
         self.event(Event::Connected(conn));
+        if self.neighbours[&path.conn].session.is_some() {
+            self.converse(std::time::Duration::ZERO);
+        }
         assert_eq!(self.commands_heard(path), [RelayCmd::CONNECTED]);
         conn
     }
