@@ -94,7 +94,7 @@ def check_stem(network: Network) -> str:
 def check_nyx(network: Network) -> str:
     """It runs in tmux, and the screen is read as a user would."""
     tmux, errors = ["tmux", "-S", str(network.root / "tmux")], network.root / "nyx.log"
-    nyx = f"{sys.executable} {_program('nyx')} -i {HOST}:{CONTROL_PORT} --debug {errors}"
+    nyx = f"{sys.executable} {_program('nyx')} -i {HOST}:{CONTROL_PORT} 2>{errors}"
 
     def await_screen(*patterns: str) -> str:
         def look() -> str:

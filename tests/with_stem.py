@@ -52,7 +52,7 @@ with connect(0) as controller:
         EventType.CONF_CHANGED: lambda event: event.changed == {"ContactInfo": ["by stem"]},
         EventType.DESCCHANGED: lambda event: True,
         EventType.NEWCONSENSUS: lambda event: (
-            fingerprint in [r.fingerprint for r in event.entries()]
+            fingerprint in [r.fingerprint for r in event.desc]
         ),
         EventType.NOTICE: lambda event: event.message.startswith("Heartbeat"),
     }

@@ -115,7 +115,11 @@ impl Table {
                 .iter()
                 .filter(|spec| spec.support != Support::Obsolete),
         );
-        all.sort_by_cached_key(|spec| spec.name.to_ascii_lowercase());
+        // There a listener is sorted as `DirPortLines`, and so follows `DirPortFrontPage`.
+        all.sort_by_cached_key(|spec| match spec.name.ends_with("Port") {
+            true => format!("{}lines", spec.name.to_ascii_lowercase()),
+            false => spec.name.to_ascii_lowercase(),
+        });
         all
     }
 
