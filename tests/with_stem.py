@@ -51,9 +51,7 @@ with connect(0) as controller:
         EventType.BW: lambda event: event.written > 50_000,
         EventType.CONF_CHANGED: lambda event: event.changed == {"ContactInfo": ["by stem"]},
         EventType.DESCCHANGED: lambda event: True,
-        EventType.NEWCONSENSUS: lambda event: (
-            fingerprint in [r.fingerprint for r in event.desc]
-        ),
+        EventType.NEWCONSENSUS: lambda event: fingerprint in [r.fingerprint for r in event.desc],
         EventType.NOTICE: lambda event: event.message.startswith("Heartbeat"),
     }
     controller.add_event_listener(events.put, *wanted)

@@ -11,7 +11,7 @@ fn start(options: &str) -> (Setup, Running) {
         "EnclaveMode none\nControlSocket run/control GroupWritable\n{options}"
     ));
     let relay = setup.start("-f torrc");
-    relay.line_with("from the cache");
+    relay.line_with("fingerprint is");
     (setup, relay)
 }
 
