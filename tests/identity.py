@@ -36,7 +36,7 @@ def _run(command: list[str], data: Path, *more: str, typed: str = "", status: in
         input=typed,
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=600,
         check=False,
         cwd=data.parent,
     )

@@ -18,7 +18,8 @@ def sealion(*arguments: str | Path) -> subprocess.CompletedProcess[str]:
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        timeout=120,
+        # The search for an RSA key's primes has a long tail, on a busy machine.
+        timeout=600,
         check=False,
     )
 

@@ -66,6 +66,8 @@ impl Toolchain {
             .env("CARGO_TARGET_DIR", work.join("target"))
             .env("CARGO_ENCODED_RUSTFLAGS", self.flags(work))
             .env("CARGO_INCREMENTAL", "0")
+            // A build script has this and a test has not, and some crates are rebuilt if it changes.
+            .env("RUSTC", self.sysroot.join("bin/rustc"))
             // Empty values also override a configuration file.
             .env("RUSTC_WRAPPER", "")
             .env("RUSTC_WORKSPACE_WRAPPER", "")

@@ -165,7 +165,8 @@ fn the_rate_limit_holds_in_each_direction() {
         bench.offer(conn, &mut vec![0; 80_000]);
         bench.converse(SECOND / 20);
     }
-    assert!((150..=260).contains(&bench.cells(next).len()));
+    let sent = bench.cells(next).len();
+    assert!((150..=260).contains(&sent), "{sent}");
 }
 
 #[test]
