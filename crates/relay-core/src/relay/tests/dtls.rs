@@ -161,10 +161,11 @@ fn the_rate_limit_holds_in_each_direction() {
     bench.converse(2 * SECOND);
 
     bench.cells(next);
-    for _ in 0..3 {
-        bench.offer(conn, &mut vec![0; 80_000]);
-        bench.converse(SECOND / 20);
+    // Each byte takes a whole cell, so reading is far from its own limit.
+    for _ in 0..450 {
+        bench.offer(conn, &mut [1]);
     }
+    bench.converse(SECOND / 10);
     let sent = bench.cells(next).len();
     assert!((150..=260).contains(&sent), "{sent}");
 }
