@@ -2,4 +2,6 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = dtls_transport::testing::fuzz_handshake(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    _ = dtls_transport::testing::fuzz_handshake(bytes);
+});
