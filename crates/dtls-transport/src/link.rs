@@ -101,7 +101,12 @@ impl Link {
 
     /// Queues all of `bytes`. Beyond [`Link::room`], that is at the risk of the budget.
     pub fn write(&mut self, stream: StreamId, bytes: &[u8]) {
-        self.transport.streams.write(stream, bytes);
+        self.write_each(stream, [bytes]);
+    }
+
+    /// Does what [`Link::write`] would for each piece, and is quicker.
+    pub fn write_each<'a>(&mut self, stream: StreamId, pieces: impl IntoIterator<Item = &'a [u8]>) {
+        self.transport.streams.write(stream, pieces.into_iter());
     }
 
     /// How many bytes are ready. The peer can send no more than a window beyond those read.

@@ -62,6 +62,7 @@ impl Enclave {
             .get_or_init(|| quotes::quoter(&self.platform, &self.options));
         let enclave = enclave_loader::Enclave::load(&image, &signature, self.platform)
             .map_err(|cause| Error::new(format!("Cannot load the enclave: {cause}.")))?;
+        forget_program();
         let loaded = format!("The enclave's measurement is {}.", image.mrenclave());
         host.log.write(Severity::Notice, loaded);
         host.run_node(move || {
@@ -203,14 +204,24 @@ pub(crate) fn measure(size: EnclaveSize) -> Result<Measurement, Error> {
     let image = image(size)?;
     Ok(Measurement {
         mrenclave: image.mrenclave().0,
-        image_bytes: image.sgxs().len(),
+        image_bytes: image.sgxs_len(),
         toolchain: env!("SEALION_ENCLAVE_TOOLCHAIN"),
     })
 }
 
-fn image(size: EnclaveSize) -> Result<Image, Error> {
+fn image(size: EnclaveSize) -> Result<Image<'static>, Error> {
     Image::from_elf(PROGRAM, loaders_size(size))
         .map_err(|cause| Error::new(format!("Bug: {cause}.")))
+}
+
+/// Gives back the pages of [`PROGRAM`] that loading has read, which the enclave now has a copy of.
+#[allow(unsafe_code, reason = "only we know that these bytes are a file's")]
+fn forget_program() {
+    const PAGE: usize = 4096;
+    let pages = &PROGRAM[PROGRAM.as_ptr().align_offset(PAGE)..];
+    let (start, len) = (pages.as_ptr().cast_mut(), pages.len() / PAGE * PAGE);
+    // SAFETY: these pages are mapped from the binary and never written, so they come back the same.
+    unsafe { libc::madvise(start.cast(), len, libc::MADV_DONTNEED) };
 }
 
 fn loaders_size(size: EnclaveSize) -> enclave_loader::EnclaveSize {

@@ -15,8 +15,6 @@
 //! The default feature `enclave` builds the enclave's image and embeds it. Without it, only
 //! `EnclaveMode none` runs.
 
-#![forbid(unsafe_code)]
-
 pub mod audit;
 mod bridge;
 mod config;

@@ -3,6 +3,7 @@
 mod allocator;
 
 use enclave_link::Link;
+use enclave_memory as _;
 
 fn main() {
     // Unwinding would end one thread and leave the others relaying without it.

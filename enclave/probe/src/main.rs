@@ -2,6 +2,8 @@
 //!
 //! It reads link 0 to its end: a command, a newline, and the command's input. It answers there.
 
+mod memory;
+
 use std::hint::black_box;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -11,6 +13,7 @@ use std::{io, thread};
 
 use attest::{Sealer, Tier};
 use enclave_link::{BUFFER_LEN, Link};
+use enclave_memory as _;
 
 fn main() -> io::Result<()> {
     std::panic::set_hook(Box::new(|_| std::process::abort()));
@@ -73,6 +76,7 @@ fn obey(command: &[&str], input: &[u8]) -> io::Result<Vec<u8>> {
             .as_secs()
             .to_string(),
         ["heap"] => enclave_link::heap_size().to_string(),
+        ["memory"] => format!("{:?}", memory::first_fault()),
         ["idle"] => idle()?,
         ["cost", len, rounds] => cost(number(len), number(rounds))?,
         ["fail", how] => {

@@ -114,12 +114,17 @@ impl Session {
     #[inline]
     pub(crate) fn seal(&mut self, packet: &[u8], out: &mut Vec<u8>) -> Result<(), Error> {
         self.dtls.send_application_data(packet).map_err(failure)?;
-        let Output::Packet(record) = self.dtls.poll_output(&mut self.scratch) else {
-            return Err(Error::dtls("a record was not sealed"));
-        };
-        out.extend_from_slice(&self.envelopes.theirs().token.0);
-        out.extend_from_slice(record);
-        Ok(())
+        let token = &self.envelopes.theirs().token.0;
+        let (start, len) = (
+            out.len() + token.len(),
+            packet.len() + OVERHEAD - token.len(),
+        );
+        out.extend_from_slice(token);
+        out.resize(start + len, 0);
+        match self.dtls.poll_output(&mut out[start..]) {
+            Output::Packet(record) if record.len() == len => Ok(()),
+            _ => Err(Error::dtls("a record was not sealed")),
+        }
     }
 
     /// Appends an envelope, if one of DTLS's own messages waits.

@@ -29,6 +29,14 @@ impl Buffer {
         self.start + self.bytes.len() as u64
     }
 
+    #[inline]
+    pub(super) fn append<'a>(&mut self, now: Micros, pieces: impl Iterator<Item = &'a [u8]>) {
+        if self.bytes.is_empty() {
+            self.age = (0, now);
+        }
+        pieces.for_each(|piece| self.bytes.extend(piece));
+    }
+
     /// Puts bytes at `sequence`, which is not before the start. A gap before them is zeroed.
     #[inline]
     pub(super) fn put(&mut self, now: Micros, sequence: u64, bytes: &[u8]) {

@@ -148,14 +148,13 @@ impl Streams {
     }
 
     #[inline]
-    pub(crate) fn write(&mut self, id: StreamId, bytes: &[u8]) {
+    pub(crate) fn write<'a>(&mut self, id: StreamId, pieces: impl Iterator<Item = &'a [u8]>) {
         if let Some(stream) = self
             .table
             .get_mut(id)
             .filter(|stream| !stream.sender.is_finished)
         {
-            let buffer = &mut stream.sender.buffer;
-            buffer.put(self.now, buffer.end(), bytes);
+            stream.sender.buffer.append(self.now, pieces);
             self.room(id);
             self.stir(id);
         }

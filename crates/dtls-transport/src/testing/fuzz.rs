@@ -61,7 +61,9 @@ pub fn fuzz_packets(mut script: &[u8]) {
                 }))
             }
             (8, _) => streams.extend(end.streams.open()),
-            (9 | 10, Some(stream)) => end.streams.write(stream, &vec![1; amount.into()]),
+            (9 | 10, Some(stream)) => end
+                .streams
+                .write(stream, [&vec![1; amount.into()][..]].into_iter()),
             (11, Some(stream)) => _ = end.read(stream, &mut vec![0; amount.into()]),
             (12, Some(stream)) if c < 100 => end.streams.finish(stream),
             (12, Some(stream)) if c < 200 => end.streams.close(stream),

@@ -27,7 +27,7 @@ pub(super) struct Memory {
 }
 
 impl Memory {
-    pub(super) fn load(mut sgxs: &[u8]) -> Result<(Self, Vec<Thread>), Error> {
+    pub(super) fn load(mut sgxs: impl io::Read) -> Result<(Self, Vec<Thread>), Error> {
         let mut reader = CanonicalSgxsReader::new(&mut sgxs);
         let mut next = || {
             reader

@@ -12,13 +12,11 @@ mod visit;
 
 use std::sync::atomic::AtomicBool;
 
-use sha2::{Digest, Sha256};
-
 pub use self::cpu::EmulatedCpu;
 use self::cpu::Identity;
 use self::memory::Memory;
 use crate::run::{Exit, Gate, Registers};
-use crate::{Error, Image, Measurement, Signature};
+use crate::{Error, Image, Signature};
 
 /// An initialised enclave.
 pub(crate) struct Emulator {
@@ -50,7 +48,7 @@ impl Emulator {
         cpu: EmulatedCpu,
     ) -> Result<Self, Error> {
         // `Memory::load` refuses unmeasured chunks, so this is the hash that a CPU would reach.
-        signature.verify(Measurement(Sha256::digest(image.sgxs()).into()))?;
+        signature.verify(image.mrenclave())?;
         let (memory, threads) = Memory::load(image.sgxs())?;
         trap::install_handlers();
         Ok(Self {

@@ -4,72 +4,119 @@
 //! | program | heap | guard, stack, thread data, TCS, SSA | ... once for each thread
 //! ```
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use sgx_isa::{PageType, SecinfoFlags, Tcs};
-use sgxs::sgxs::{Meas, MeasEAdd, MeasECreate, MeasEExtend, SecinfoTruncated, SgxsWrite};
 
 use super::{Image, PAGE, Program};
 
 const GUARD: u64 = 16 * PAGE;
 const THREAD_SPAN: u64 = GUARD + Image::STACK_SIZE + 3 * PAGE;
-/// What one EEXTEND measures.
-const CHUNK: usize = 256;
 const NOP: u8 = 0x90;
 
-/// Gives the SGXS stream, and the bytes of memory that its pages take.
-pub(super) fn lay_out(program: &Program<'_>, heap_size: u64) -> Result<(Vec<u8>, u64)> {
-    let last = program.segments.last().context("it has nothing to load")?;
-    let heap_start = last.addresses.end.next_multiple_of(PAGE);
-    let heap = heap_start..heap_start + heap_size;
-    let end = heap.end + Image::THREADS as u64 * THREAD_SPAN;
+/// An enclave's pages. It borrows the program's bytes, which are tens of megabytes.
+#[derive(Default)]
+pub(super) struct Layout<'a> {
+    /// Of the whole address range.
+    pub(super) size: u64,
+    /// In order of address.
+    pub(super) regions: Vec<Region>,
+    /// All that is not zero, by address. A later piece covers an earlier one.
+    pieces: Vec<(u64, Cow<'a, [u8]>)>,
+}
 
-    let mut memory = vec![0; heap_start as usize];
-    for segment in &program.segments {
-        memory[segment.addresses.start as usize..][..segment.data.len()]
-            .copy_from_slice(segment.data);
-    }
-    describe_layout(program, &mut memory, &heap, end)?;
-    let outside = program.section(Program::OUTSIDE_SECTION)?;
+pub(super) struct Region {
+    pub(super) pages: Range<u64>,
+    pub(super) flags: SecinfoFlags,
+    /// The runtime assumes nothing of pages that are not measured.
+    pub(super) is_measured: bool,
+}
 
-    let mut stream = Stream::new(end.next_power_of_two())?;
-    for segment in &program.segments {
-        let mut loaded = segment.addresses.clone();
-        if loaded.contains(&outside.start) && outside.end == loaded.end {
-            bytes_at(&mut memory, &outside)?.fill(0);
-            loaded.end = outside.start;
-        } else if loaded.contains(&outside.start) {
-            bytes_at(&mut memory, &outside)?.fill(NOP);
+impl<'a> Layout<'a> {
+    pub(super) fn new(program: &Program<'a>, heap_size: u64) -> Result<Self> {
+        let last = program.segments.last().context("it has nothing to load")?;
+        let heap_start = last.addresses.end.next_multiple_of(PAGE);
+        let heap = heap_start..heap_start + heap_size;
+        let end = heap.end + Image::THREADS as u64 * THREAD_SPAN;
+        let mut layout = Self {
+            size: end.next_power_of_two(),
+            ..Self::default()
+        };
+
+        let outside = program.section(Program::OUTSIDE_SECTION)?;
+        for segment in &program.segments {
+            let mut loaded = segment.addresses.clone();
+            layout.pieces.push((loaded.start, segment.data.into()));
+            if loaded.contains(&outside.start) {
+                ensure!(outside.end <= loaded.end, "a section overflows its segment");
+                let is_last = outside.end == loaded.end;
+                let filler = if is_last { 0 } else { NOP };
+                let len = (outside.end - outside.start) as usize;
+                layout.put(outside.start, &vec![filler; len]);
+                if is_last {
+                    loaded.end = outside.start;
+                }
+            }
+            let pages = loaded.start / PAGE * PAGE..loaded.end.next_multiple_of(PAGE);
+            layout.add(pages, segment.access | PageType::Reg.into(), true);
         }
-        let pages = loaded.start / PAGE * PAGE..loaded.end.next_multiple_of(PAGE);
-        let flags = segment.access | PageType::Reg.into();
-        stream.add_measured(pages.start, bytes_at(&mut memory, &pages)?, flags)?;
+        describe_layout(program, &mut layout, &heap, end)?;
+        layout.add(heap.clone(), read_write(), false);
+        let entry = program.symbol("sgx_entry")?.start;
+        for index in 0..Image::THREADS as u64 {
+            add_thread(
+                &mut layout,
+                heap.end + index * THREAD_SPAN,
+                entry,
+                index > 0,
+            );
+        }
+        Ok(layout)
     }
-    stream.add_blank(heap.clone())?;
-    let entry = program.symbol("sgx_entry")?.start;
-    for index in 0..Image::THREADS as u64 {
-        add_thread(
-            &mut stream,
-            heap.end + index * THREAD_SPAN,
-            entry,
-            index > 0,
-        )?;
+
+    /// What the page at `start` holds.
+    pub(super) fn page(&self, start: u64) -> [u8; PAGE as usize] {
+        let mut page = [0; _];
+        for (at, bytes) in &self.pieces {
+            let (from, to) = (start.max(*at), (start + PAGE).min(at + bytes.len() as u64));
+            if from < to {
+                page[(from - start) as usize..(to - start) as usize]
+                    .copy_from_slice(&bytes[(from - at) as usize..(to - at) as usize]);
+            }
+        }
+        page
     }
-    Ok((stream.sgxs, stream.pages * PAGE))
+
+    fn add(&mut self, pages: Range<u64>, flags: SecinfoFlags, is_measured: bool) {
+        self.regions.push(Region {
+            pages,
+            flags,
+            is_measured,
+        });
+    }
+
+    fn put(&mut self, at: u64, bytes: &[u8]) {
+        self.pieces.push((at, bytes.to_vec().into()));
+    }
 }
 
 /// Fills in the variables from which the runtime learns its layout.
 fn describe_layout(
     program: &Program<'_>,
-    memory: &mut [u8],
+    layout: &mut Layout<'_>,
     heap: &Range<u64>,
     end: u64,
 ) -> Result<()> {
     let mut set = |name, value: &[u8]| {
-        let variable = bytes_at(memory, &program.symbol(name)?)?;
-        ensure!(variable.len() == value.len(), "{name} has the wrong size");
-        variable.copy_from_slice(value);
+        let variable = program.symbol(name)?;
+        ensure!(variable.end <= heap.start, "{name} is not loaded");
+        ensure!(
+            variable.end - variable.start == value.len() as u64,
+            "{name} has the wrong size"
+        );
+        layout.put(variable.start, value);
         Ok(())
     };
     for (start, len, range) in [
@@ -92,19 +139,12 @@ fn describe_layout(
     set("DEBUG", &[0])
 }
 
-fn bytes_at<'a>(memory: &'a mut [u8], range: &Range<u64>) -> Result<&'a mut [u8]> {
-    memory
-        .get_mut(range.start as usize..range.end as usize)
-        .context("an address is not loaded")
-}
-
-fn add_thread(stream: &mut Stream, start: u64, entry: u64, secondary: bool) -> Result<()> {
+fn add_thread(layout: &mut Layout<'_>, start: u64, entry: u64, secondary: bool) {
     let stack = start + GUARD..start + GUARD + Image::STACK_SIZE;
     let (data_page, tcs_page, ssa_page) = (stack.end, stack.end + PAGE, stack.end + 2 * PAGE);
 
-    let mut data = [0; PAGE as usize];
-    data[..8].copy_from_slice(&stack.end.to_le_bytes());
-    data[8] = secondary.into();
+    layout.put(data_page, &stack.end.to_le_bytes());
+    layout.put(data_page + 8, &[secondary.into()]);
     let tcs = Tcs {
         ossa: ssa_page,
         nssa: 1,
@@ -115,58 +155,14 @@ fn add_thread(stream: &mut Stream, start: u64, entry: u64, secondary: bool) -> R
         gslimit: 0xfff,
         ..Tcs::default()
     };
+    layout.put(tcs_page, tcs.as_ref());
 
-    stream.add_blank(stack)?;
-    stream.add_measured(data_page, &data, read_write())?;
-    stream.add_measured(tcs_page, tcs.as_ref(), PageType::Tcs.into())?;
-    stream.add_blank(ssa_page..ssa_page + PAGE)
+    layout.add(stack, read_write(), false);
+    layout.add(data_page..tcs_page, read_write(), true);
+    layout.add(tcs_page..ssa_page, PageType::Tcs.into(), true);
+    layout.add(ssa_page..ssa_page + PAGE, read_write(), false);
 }
 
 fn read_write() -> SecinfoFlags {
     SecinfoFlags::R | SecinfoFlags::W | PageType::Reg.into()
-}
-
-struct Stream {
-    sgxs: Vec<u8>,
-    pages: u64,
-}
-
-impl Stream {
-    fn new(size: u64) -> Result<Self> {
-        let mut sgxs = Vec::new();
-        sgxs.write_meas(&Meas::ECreate(MeasECreate {
-            ssaframesize: 1,
-            size,
-        }))?;
-        Ok(Self { sgxs, pages: 0 })
-    }
-
-    fn add_page(&mut self, offset: u64, flags: SecinfoFlags) -> Result<()> {
-        self.pages += 1;
-        self.sgxs.write_meas(&Meas::EAdd(MeasEAdd {
-            offset,
-            secinfo: SecinfoTruncated { flags },
-        }))
-    }
-
-    /// Adds pages whose contents are not measured, so the runtime assumes nothing of them.
-    fn add_blank(&mut self, pages: Range<u64>) -> Result<()> {
-        let flags = read_write();
-        pages
-            .step_by(PAGE as usize)
-            .try_for_each(|offset| self.add_page(offset, flags))
-    }
-
-    fn add_measured(&mut self, start: u64, pages: &[u8], flags: SecinfoFlags) -> Result<()> {
-        for (offset, &data) in (start..).step_by(CHUNK).zip(pages.as_chunks::<CHUNK>().0) {
-            if offset % PAGE == 0 {
-                self.add_page(offset, flags)?;
-            }
-            self.sgxs.write_meas(&Meas::EExtend {
-                header: MeasEExtend { offset },
-                data,
-            })?;
-        }
-        Ok(())
-    }
 }

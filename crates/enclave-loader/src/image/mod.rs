@@ -3,11 +3,14 @@
 mod layout;
 mod program;
 mod size;
+mod stream;
 
 use std::fmt;
+use std::io::Read;
 
 use sha2::{Digest, Sha256};
 
+use self::layout::Layout;
 pub(crate) use self::program::Program;
 pub use self::size::{EnclaveSize, UnknownSize};
 use crate::Error;
@@ -15,33 +18,39 @@ use crate::Error;
 pub(crate) const PAGE: u64 = 4096;
 
 /// A program with its heap, stacks and threads: all that the CPU measures.
-pub struct Image {
-    sgxs: Vec<u8>,
+pub struct Image<'a> {
+    layout: Layout<'a>,
     measurement: Measurement,
-    committed: u64,
+    sgxs_len: usize,
 }
 
 /// A SHA-256 hash by which SGX names an image or a signer. It displays as hex.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Measurement(pub [u8; 32]);
 
-impl Image {
+impl<'a> Image<'a> {
     /// How many threads an enclave can have at once, its first included.
     pub const THREADS: usize = 8;
     /// The bytes of stack that each thread has.
     pub const STACK_SIZE: u64 = 4 << 20;
 
     /// Lays out a program built for `x86_64-fortanix-unknown-sgx`, with debugging off.
-    pub fn from_elf(elf: &[u8], size: EnclaveSize) -> Result<Self, Error> {
-        let (sgxs, committed) = Program::parse(elf)
-            .and_then(|program| layout::lay_out(&program, size.heap_size()))
+    pub fn from_elf(elf: &'a [u8], size: EnclaveSize) -> Result<Self, Error> {
+        let layout = Program::parse(elf)
+            .and_then(|program| Layout::new(&program, size.heap_size()))
             .map_err(|error| Error::BadImage(format!("{error:#}")))?;
         // An SGXS stream with no unmeasured chunk is exactly what the CPU hashes.
-        let measurement = Measurement(Sha256::digest(&sgxs).into());
+        let (mut hash, mut sgxs_len, mut part) = (Sha256::new(), 0, [0; 2 * PAGE as usize]);
+        let mut sgxs = stream::of(&layout);
+        while let Ok(len @ 1..) = sgxs.read(&mut part) {
+            hash.update(&part[..len]);
+            sgxs_len += len;
+        }
+        drop(sgxs);
         Ok(Self {
-            sgxs,
-            measurement,
-            committed,
+            layout,
+            measurement: Measurement(hash.finalize().into()),
+            sgxs_len,
         })
     }
 
@@ -52,16 +61,22 @@ impl Image {
 
     /// The bytes of enclave memory that hardware commits: program, heap and stacks.
     pub fn memory_size(&self) -> u64 {
-        self.committed
+        let regions = self.layout.regions.iter();
+        regions.map(|each| each.pages.end - each.pages.start).sum()
     }
 
     /// The image in Fortanix's SGXS format.
-    pub fn sgxs(&self) -> &[u8] {
-        &self.sgxs
+    pub fn sgxs(&self) -> impl Read {
+        stream::of(&self.layout)
+    }
+
+    /// The length of [`Image::sgxs`].
+    pub fn sgxs_len(&self) -> usize {
+        self.sgxs_len
     }
 }
 
-impl fmt::Debug for Image {
+impl fmt::Debug for Image<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Image({})", self.measurement)
     }

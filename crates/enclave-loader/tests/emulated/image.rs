@@ -1,7 +1,7 @@
 //! Laying a program out, and scanning its code.
 
 use std::fs;
-use std::io::{ErrorKind, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::process::Command;
 
 use enclave_loader::scan::forbidden_instructions;
@@ -32,10 +32,9 @@ fn the_layout_is_byte_for_byte_that_of_fortanixs_tool() {
         }
         assert!(status.unwrap().success());
         let theirs = fs::read(elf.with_extension("sgxs")).unwrap();
-        assert!(
-            Image::from_elf(&ELF, size).unwrap().sgxs() == theirs,
-            "{size}"
-        );
+        let (image, mut ours) = (Image::from_elf(&ELF, size).unwrap(), Vec::new());
+        image.sgxs().read_to_end(&mut ours).unwrap();
+        assert!(ours == theirs && ours.len() == image.sgxs_len(), "{size}");
     }
 }
 
@@ -48,6 +47,11 @@ fn the_memory_size_covers_heap_stacks_and_program() {
 #[test]
 fn the_enclave_knows_the_size_of_its_heap() {
     assert_eq!(probe::run("heap", vec![]).unwrap(), (256 << 20).to_string());
+}
+
+#[test]
+fn the_enclaves_own_memory_functions_are_right() {
+    assert_eq!(probe::run("memory", vec![]).unwrap(), "None");
 }
 
 #[test]

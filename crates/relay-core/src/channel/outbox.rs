@@ -274,9 +274,11 @@ fn take(cells: &mut VecDeque<Queued>, limit: usize, out: &mut Vec<u8>) -> usize 
 /// On a stream, a cell needs no circuit id.
 fn write(cells: &mut VecDeque<Queued>, limit: usize, link: &mut Link, stream: StreamId) -> usize {
     let count = cells.len().min(limit);
-    for queued in cells.range(..count) {
-        link.write(stream, &queued.cell[CELL_LEN - STREAM_CELL_LEN..]);
-    }
+    let pieces = cells.range(..count);
+    link.write_each(
+        stream,
+        pieces.map(|queued| &queued.cell[CELL_LEN - STREAM_CELL_LEN..]),
+    );
     cells.drain(..count);
     count
 }

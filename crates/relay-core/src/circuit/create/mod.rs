@@ -1,5 +1,6 @@
 //! The relay's side of the handshakes that make a circuit (tor-spec §5.1).
 
+mod exchange;
 mod ntor;
 mod ntor_v3;
 
@@ -12,10 +13,10 @@ use tor_cell::chancell::msg::{
 };
 use tor_cell::relaycell::extend::{CcResponse, CircRequestExt, CircResponseExt};
 use tor_llcrypto::d::Sha1;
-use tor_llcrypto::pk::curve25519::{EphemeralSecret, PublicKey, SharedSecret};
 use tor_protover::named::RELAY_CRYPT_CGO;
 use zeroize::Zeroizing;
 
+use self::exchange::Exchange;
 use super::{Binding, Cipher, Format};
 use crate::Keys;
 use crate::context::Context;
@@ -164,25 +165,6 @@ fn kdf_tor(client: &[u8], relay: &[u8]) -> ([u8; 20], Seed) {
         part.copy_from_slice(&block(index)[..part.len()]);
     }
     (block(0), seed)
-}
-
-/// The key exchange that both versions of ntor share, in the specification's letters.
-struct Exchange {
-    y: PublicKey,
-    xy: SharedSecret,
-    xb: SharedSecret,
-}
-
-impl Exchange {
-    /// `b` is the onion key that the client named, and `x` is the client's own.
-    fn new(keys: &Keys, b: &[u8; 32], x: &[u8; 32]) -> Option<Self> {
-        let x = PublicKey::from(*x);
-        let xb = keys.ntor_secret(b)?.diffie_hellman(&x);
-        let ephemeral = EphemeralSecret::random_from_rng(rand::rng());
-        let y = PublicKey::from(&ephemeral);
-        let xy = ephemeral.diffie_hellman(&x);
-        (xy.was_contributory() & xb.was_contributory()).then_some(Self { y, xy, xb })
-    }
 }
 
 #[cfg(test)]

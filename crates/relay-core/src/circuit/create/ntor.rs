@@ -18,9 +18,9 @@ pub(super) fn answer(keys: &Keys, request: &[u8]) -> Option<(Vec<u8>, Seed)> {
         return None;
     }
     let Exchange { y, xy, xb } = Exchange::new(keys, b, x)?;
-    let y = y.as_bytes();
+    let y = &y;
 
-    let secret = Zeroizing::new([xy.as_bytes(), xb.as_bytes(), &id[..], b, x, y, PROTOID].concat());
+    let secret = Zeroizing::new([&*xy, &*xb, &id[..], b, x, y, PROTOID].concat());
     let verify = mac(b":verify", &secret)?;
     let auth = mac(
         b":mac",

@@ -27,7 +27,7 @@ pub(super) fn answer(
         return None;
     }
     let Exchange { y, xy, xb } = Exchange::new(keys, b, x)?;
-    let (y, xy, xb) = (y.as_bytes(), xy.as_bytes(), xb.as_bytes());
+    let (y, xy, xb) = (&y, &*xy, &*xb);
     let verification = &encapsulate(VERIFICATION);
 
     let mut first = kdf("kdf_phase1", &[xb, id, x, b, PROTOID, verification]);

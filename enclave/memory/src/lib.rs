@@ -1,0 +1,133 @@
+//! `memcpy`, `memmove` and `memset` with AVX2. They take effect in a program that names this crate.
+//!
+//! The target's own are three string instructions each, which take longer to start than a cell takes
+//! to copy. These are plain Rust, so the compiler hardens them against LVI like all else. The
+//! standard library reaches the host's memory by other means.
+
+#![no_std]
+// Otherwise the compiler could turn these loops into calls to themselves.
+#![no_builtins]
+#![allow(unsafe_code)]
+
+use core::arch::x86_64::{__m128i, __m256i};
+use core::ffi::c_int;
+use core::mem::MaybeUninit;
+
+type Vector = __m256i;
+/// What one turn of a loop moves.
+type Block = [Vector; 4];
+
+const VECTOR: usize = size_of::<Vector>();
+const BLOCK: usize = size_of::<Block>();
+
+/// # Safety
+/// As in C.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn memcpy(to: *mut u8, from: *const u8, len: usize) -> *mut u8 {
+    // SAFETY: the caller vouches for both ranges.
+    unsafe { copy(to, from, len) };
+    to
+}
+
+/// # Safety
+/// As in C.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn memmove(to: *mut u8, from: *const u8, len: usize) -> *mut u8 {
+    // SAFETY: the caller vouches for both ranges.
+    unsafe { copy(to, from, len) };
+    to
+}
+
+/// # Safety
+/// As in C.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn memset(to: *mut u8, byte: c_int, len: usize) -> *mut u8 {
+    // SAFETY: any bytes are a vector.
+    let value: Vector = unsafe { core::mem::transmute([byte as u8; VECTOR]) };
+    if len <= VECTOR {
+        // SAFETY: `value` is long enough, and the caller vouches for the rest.
+        unsafe { copy_short(to, (&raw const value).cast(), len) };
+        return to;
+    }
+    let mut at = 0;
+    while at < len - VECTOR {
+        // SAFETY: this ends within `len`.
+        unsafe { store(to, at, value) };
+        at += VECTOR - (to.addr() + at) % VECTOR;
+    }
+    // SAFETY: as above.
+    unsafe { store(to, len - VECTOR, value) };
+    to
+}
+
+/// The ranges may overlap: no byte is read after it may have been written.
+#[inline(always)]
+unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
+    // SAFETY: each access lies within the first `len` bytes.
+    unsafe {
+        if len <= VECTOR {
+            return copy_short(to, from, len);
+        } else if len <= 2 * VECTOR {
+            return copy_ends::<Vector>(to, from, len);
+        } else if len <= BLOCK {
+            return copy_ends::<[Vector; 2]>(to, from, len);
+        }
+        let (head, tail) = (load::<Block>(from, 0), load::<Block>(from, len - BLOCK));
+        // The stores in between are aligned, and go in the direction that spares the source.
+        if to.addr().wrapping_sub(from.addr()) >= len {
+            let mut at = BLOCK - to.addr() % VECTOR;
+            while at + BLOCK < len {
+                store(to, at, load::<Block>(from, at));
+                at += BLOCK;
+            }
+        } else {
+            let mut end = len - (to.addr() + len) % VECTOR;
+            while end > BLOCK {
+                end -= BLOCK;
+                store(to, end, load::<Block>(from, end));
+            }
+        }
+        store(to, 0, head);
+        store(to, len - BLOCK, tail);
+    }
+}
+
+/// For up to one vector.
+#[inline(always)]
+unsafe fn copy_short(to: *mut u8, from: *const u8, len: usize) {
+    // SAFETY: each length is from one to two of its type.
+    unsafe {
+        match len {
+            16.. => copy_ends::<__m128i>(to, from, len),
+            8.. => copy_ends::<u64>(to, from, len),
+            4.. => copy_ends::<u32>(to, from, len),
+            2.. => copy_ends::<u16>(to, from, len),
+            1 => copy_ends::<u8>(to, from, len),
+            0 => {}
+        }
+    }
+}
+
+/// For a length from one `T` to two.
+#[inline(always)]
+unsafe fn copy_ends<T>(to: *mut u8, from: *const u8, len: usize) {
+    let last = len - size_of::<T>();
+    // SAFETY: both lie within `len`.
+    unsafe {
+        let (head, tail) = (load::<T>(from, 0), load::<T>(from, last));
+        store(to, 0, head);
+        store(to, last, tail);
+    }
+}
+
+#[inline(always)]
+unsafe fn load<T>(from: *const u8, at: usize) -> MaybeUninit<T> {
+    // SAFETY: the caller vouches for the range.
+    unsafe { from.add(at).cast::<MaybeUninit<T>>().read_unaligned() }
+}
+
+#[inline(always)]
+unsafe fn store<T>(to: *mut u8, at: usize, value: T) {
+    // SAFETY: the caller vouches for the range.
+    unsafe { to.add(at).cast::<T>().write_unaligned(value) }
+}
