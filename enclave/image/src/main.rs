@@ -8,8 +8,8 @@ use enclave_memory as _;
 fn main() {
     // Unwinding would end one thread and leave the others relaying without it.
     std::panic::set_hook(Box::new(|_| std::process::abort()));
-    if std::env::args_os().any(|argument| argument == "sha") {
-        cpufeatures::allow_sha();
+    for feature in std::env::args_os() {
+        cpufeatures::allow(&feature.to_string_lossy());
     }
     let link = |index| Box::new(Link::new(index)) as Box<dyn node::Link>;
     node::run(

@@ -24,6 +24,9 @@ pub(super) fn run(threads: &[u64], signature: &Signature) -> anyhow::Result<()> 
     if is_x86_feature_detected!("sha") {
         builder.arg("sha");
     }
+    if is_x86_feature_detected!("vaes") {
+        builder.arg("vaes");
+    }
     builder.build(AlreadyLoaded(threads.to_vec()))?.run()
 }
 
