@@ -30,6 +30,7 @@ import protocols
 import puppets
 import release
 import testnet
+import workers
 from tornet import Failure, Network, NodeSpec, Role, enter_private_network, interop
 from tornet.interop import FOREIGN
 
@@ -107,6 +108,7 @@ SUITES = (
         needs_enclave=True,
     ),
     Suite("dtls", dtls.DtlsNetwork, dtls.CHECKS),
+    Suite("workers", workers.network, workers.CHECKS),
     Suite("clients", clients.ClientNetwork, clients.CHECKS, needs_enclave=True),
     Suite(
         "habits", habits.OperatedNetwork, {**habits.CHECKS, **companions.CHECKS}, needs_enclave=True
@@ -176,6 +178,7 @@ def main() -> int:
             os.getenv("COMPANIONS"),
             "set COMPANIONS to what tools/get-companions prints",
         ),
+        ({"workers-churn"}, "LOAD" in os.environ, "set LOAD to relay-core's example `load`"),
         (release.CHECKS, release.can_run(), f"it needs {', '.join(release.TOOLS)}"),
     ]:
         if not is_possible and (skipped := wanted.intersection(names)):

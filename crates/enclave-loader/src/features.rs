@@ -28,6 +28,19 @@ image_features!(
     "rdseed"
 );
 
+/// An image's arguments: the vector instructions that this CPU has. It assumes the first, and uses
+/// the others only if it is told to. See its stand-in for `cpufeatures`.
+#[cfg(all(feature = "run", target_arch = "x86_64", target_os = "linux"))]
+pub(crate) fn extras() -> Vec<&'static str> {
+    let all = [
+        ("avx2", is_x86_feature_detected!("avx2")),
+        ("sha", is_x86_feature_detected!("sha")),
+        ("vaes", is_x86_feature_detected!("vaes")),
+    ];
+    let present = all.into_iter().filter(|(_, has)| *has);
+    present.map(|(name, _)| name).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -12,15 +12,28 @@ use crate::{Fatal, LogEvent};
 pub enum LinkId {
     /// Settings, storage and the circuits that start here.
     Control,
-    /// The relay's channels and exit streams. Accepted connections arrive on this link.
-    Relay,
     /// Any thread's [`ToHost::Wake`] and [`ToHost::Fatal`]. Nothing reads from it.
     Jobs,
+    /// One worker's channels and exit streams. Accepted connections arrive on these links.
+    Worker(u8),
 }
 
 impl LinkId {
-    /// Every link, in the order in which they are handed to the enclave.
-    pub const ALL: [Self; 3] = [Self::Control, Self::Relay, Self::Jobs];
+    /// Those of a relay with so many workers, in the order in which they are handed to the enclave.
+    pub fn all(workers: u8) -> impl Iterator<Item = Self> {
+        [Self::Control, Self::Jobs]
+            .into_iter()
+            .chain((0..workers).map(Self::Worker))
+    }
+
+    /// Its place in that order.
+    pub fn index(self) -> usize {
+        match self {
+            Self::Control => 0,
+            Self::Jobs => 1,
+            Self::Worker(worker) => 2 + usize::from(worker),
+        }
+    }
 }
 
 /// Names a TCP connection within one link. An id is never used twice.

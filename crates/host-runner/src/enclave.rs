@@ -49,7 +49,7 @@ impl Enclave {
         })
     }
 
-    pub(crate) fn start(self, host: &Arc<Host>, links: [HostLink; 3]) -> Result<(), Error> {
+    pub(crate) fn start(self, host: &Arc<Host>, links: Vec<HostLink>) -> Result<(), Error> {
         let image = image(self.size)?;
         let signature = self.signature(host, &image)?;
         if matches!(self.platform, Platform::Emulated(_)) {
@@ -66,8 +66,10 @@ impl Enclave {
         let loaded = format!("The enclave's measurement is {}.", image.mrenclave());
         host.log.write(Severity::Notice, loaded);
         host.run_node(move || {
-            let links = links.map(|link| Box::new(link) as Box<dyn Link>);
-            enclave.run(links.into()).map_err(|cause| {
+            let links = links
+                .into_iter()
+                .map(|link| Box::new(link) as Box<dyn Link>);
+            enclave.run(links.collect()).map_err(|cause| {
                 let advice = match cause {
                     enclave_loader::Error::Aborted => {
                         " It may be out of memory: try a larger EnclaveSize."
@@ -148,6 +150,11 @@ pub(crate) fn check_next_signature(
     }
 }
 
+/// `None` without an enclave.
+pub(crate) fn fixed_heap(options: &HostOptions) -> Option<usize> {
+    (options.mode != EnclaveMode::None).then(|| heap_size(options.size) as usize)
+}
+
 pub(crate) fn heap_size(size: EnclaveSize) -> u64 {
     loaders_size(size).heap_size()
 }
@@ -157,6 +164,7 @@ fn emulated_cpu(options: &SgxOptions) -> EmulatedCpu {
         .cpu_secret
         .into_iter()
         .fold(EmulatedCpu::default(), EmulatedCpu::with_secret);
+    let cpu = cpu.with_crossing_cycles(options.crossing_cycles.unwrap_or(0));
     options.cpu_svn.into_iter().fold(cpu, EmulatedCpu::with_svn)
 }
 
@@ -254,6 +262,17 @@ fn signer_key(host: &Host, path: &Path) -> Result<SignerKey, Error> {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn every_size_has_the_threads_for_its_workers() {
+        let options = [("ORPort", "192.0.2.1:9001"), ("NumCPUs", "99")];
+        let options = options.map(|(name, value)| (name.into(), value.into()));
+        let settings = node::Settings::parse(&options).unwrap();
+        for size in enclave_loader::EnclaveSize::ALL {
+            let workers = settings.workers(Some(size.heap_size() as usize));
+            assert!(workers > 2 && 2 * usize::from(workers) < size.threads());
+        }
+    }
+
     #[test]
     fn the_image_has_no_instruction_that_sgx_forbids() {
         let findings = enclave_loader::scan::forbidden_instructions(super::PROGRAM).unwrap();

@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::Write;
 use std::mem;
-use std::net::{SocketAddr, TcpStream};
 use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -16,7 +15,7 @@ use tokio::sync::watch;
 
 use crate::dns::NameServers;
 use crate::error::Error;
-use crate::link::{Doorbell, Sources};
+use crate::link::{Arrival, Doorbell, Handovers, Sources};
 use crate::log::Log;
 use crate::metrics::Counts;
 use crate::standing::Standing;
@@ -24,8 +23,6 @@ use crate::storage::{Cache, DataDirectory};
 
 /// As much as a main thread has, which is what Arti's code is usually run on.
 const NODE_STACK: usize = 8 << 20;
-/// Connections that wait for the relay's thread to take them.
-const MOST_HANDOVERS: usize = 1024;
 
 /// Takes a report, or `None` to name the quoting enclave. It may block for minutes.
 pub(crate) type Quoter = Box<dyn Fn(&Host, Option<Vec<u8>>) -> Quoted + Send + Sync>;
@@ -39,8 +36,7 @@ pub(crate) struct Host {
     pub(crate) sources: Sources,
     pub(crate) counts: Arc<Counts>,
     pub(crate) standing: watch::Sender<Standing>,
-    /// Connections from transports, with their clients' addresses, for the relay's link.
-    handovers: Mutex<Vec<(TcpStream, SocketAddr)>>,
+    pub(crate) handovers: Handovers,
     /// What other threads have left for the control link.
     mail: Mutex<Vec<ToEnclave>>,
     /// What answers requests for a quote, once there is an enclave.
@@ -56,7 +52,7 @@ pub(crate) struct Host {
     pub(crate) started: SystemTime,
     /// Where the monotonic clock starts.
     pub(crate) epoch: Instant,
-    doorbells: [Arc<Doorbell>; LinkId::ALL.len()],
+    doorbells: [Arc<Doorbell>; 2 + node::MAX_WORKERS],
     failures: UnboundedSender<Error>,
 }
 
@@ -77,7 +73,7 @@ impl Host {
             sources,
             counts: Arc::default(),
             standing: watch::Sender::default(),
-            handovers: Mutex::default(),
+            handovers: Handovers::default(),
             mail: Mutex::default(),
             quoter: OnceLock::new(),
             bandwidths: OnceLock::new(),
@@ -104,25 +100,10 @@ impl Host {
         self.standing.send_modify(|standing| standing.note(event));
     }
 
-    /// Gives the relay a connection, as though it had come to the ORPort from `peer`.
-    pub(crate) fn hand_over(&self, stream: TcpStream, peer: SocketAddr) {
-        let mut waiting = self
-            .handovers
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        if waiting.len() < MOST_HANDOVERS {
-            waiting.push((stream, peer));
-        }
-        self.doorbell(LinkId::Relay).ring();
-    }
-
-    pub(crate) fn take_handovers(&self) -> Vec<(TcpStream, SocketAddr)> {
-        mem::take(
-            &mut self
-                .handovers
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner),
-        )
+    /// Gives a worker a connection, as though it had itself accepted it.
+    pub(crate) fn hand_over(&self, worker: u8, arrival: Arrival) {
+        self.handovers.put(worker, arrival);
+        self.doorbell(LinkId::Worker(worker)).ring();
     }
 
     pub(crate) fn is_sealed_off(&self) -> bool {
@@ -139,7 +120,7 @@ impl Host {
     }
 
     pub(crate) fn doorbell(&self, link: LinkId) -> &Arc<Doorbell> {
-        &self.doorbells[link as usize]
+        &self.doorbells[link.index() % self.doorbells.len()]
     }
 
     /// Leaves a message for the control link, in place of an unread one of its kind.

@@ -17,9 +17,13 @@ impl Enclave {
         Err(left_out())
     }
 
-    pub(crate) fn start(self, _: &Arc<Host>, _: [HostLink; 3]) -> Result<(), Error> {
+    pub(crate) fn start(self, _: &Arc<Host>, _: Vec<HostLink>) -> Result<(), Error> {
         match self {}
     }
+}
+
+pub(crate) fn fixed_heap(_: &HostOptions) -> Option<usize> {
+    None
 }
 
 pub(crate) fn best_mode() -> &'static str {

@@ -15,7 +15,7 @@ use crate::enclave::Enclave;
 use crate::error::Error;
 use crate::host::Host;
 use crate::keys::{self, Seed, Unlock};
-use crate::link::{HostLink, Listening, listen_for};
+use crate::link::{HostLink, Listening, open_door};
 use crate::log::{Destination, Log, LogOptions};
 use crate::metrics::MetricsPort;
 use crate::service::{DAEMON_MARK, Service, Supervisor, user};
@@ -31,7 +31,8 @@ pub(crate) const KEYS_ONLY: &str = "Only the keys were wanted.";
 /// It blocks, and must not be called from asynchronous code.
 pub fn run(config: Config) -> Result<(), Error> {
     // These may need root, and the log must not be root's. So their failures wait for it.
-    let sockets = Vec::from_iter(config.parsed.listeners().iter().map(listen_for));
+    let open = |wanted: &node::Listener| open_door(wanted.address, wanted.door, config.workers());
+    let sockets = Vec::from_iter(config.parsed.listeners().iter().map(open));
     user::change(&config)?;
     let log = Arc::new(Log::open(&config.host.log)?);
     serve(config, sockets, &log).map_err(|mut error| {
@@ -41,7 +42,11 @@ pub fn run(config: Config) -> Result<(), Error> {
     })
 }
 
-fn serve(config: Config, sockets: Vec<Result<Socket, Error>>, log: &Arc<Log>) -> Result<(), Error> {
+fn serve(
+    config: Config,
+    sockets: Vec<Result<Vec<Socket>, Error>>,
+    log: &Arc<Log>,
+) -> Result<(), Error> {
     let version = env!("CARGO_PKG_VERSION");
     log.write(
         Severity::Notice,
@@ -200,7 +205,13 @@ fn start(
         let file = file.map_err(|error| Error::file("open", path, &error))?;
         host.recording.get_or_init(|| file);
     }
-    let links = HostLink::all(host, listeners, config.settings.clone()).map_err(cannot_start)?;
+    let workers = config.workers();
+    if workers > 1 && !listeners.is_empty() {
+        let text = format_args!("Relaying with {workers} workers.");
+        host.log.write(Severity::Notice, text);
+    }
+    let links = HostLink::all(host, workers, listeners, config.settings.clone());
+    let links = links.map_err(cannot_start)?;
     match enclave {
         Some(enclave) => enclave.start(host, links),
         None => start_without_enclave(host, links),
@@ -213,7 +224,7 @@ fn cannot_start(error: io::Error) -> Error {
 
 fn accept_listeners(
     wanted: &[node::Listener],
-    sockets: Vec<Result<Socket, Error>>,
+    sockets: Vec<Result<Vec<Socket>, Error>>,
     log: &Log,
 ) -> Result<Vec<Listening>, Error> {
     let mut listeners = Vec::new();
@@ -232,8 +243,8 @@ fn accept_listeners(
             log.write(Severity::Warn, text);
         }
         match socket {
-            Ok(socket) => {
-                listeners.push((socket, wanted.door));
+            Ok(sockets) => {
+                listeners.extend(sockets.into_iter().map(|socket| (socket, wanted.door)));
                 log.write(
                     Severity::Notice,
                     format_args!("Opened {kind} listener on {address}."),
@@ -249,14 +260,19 @@ fn accept_listeners(
     Ok(listeners)
 }
 
-fn start_without_enclave(host: &Arc<Host>, links: [HostLink; 3]) -> Result<(), Error> {
+fn start_without_enclave(host: &Arc<Host>, links: Vec<HostLink>) -> Result<(), Error> {
     host.log.write(
         Severity::Notice,
         "Running without an enclave: whoever runs this machine can read the relay's keys and cells.",
     );
     host.run_node(move || {
-        let links = links.map(|link| Box::new(link) as Box<dyn node::Link>);
-        node::run(attest::Sealer::unprotected(), None, links);
+        let mut links = Vec::from_iter(links.into_iter().map(Some));
+        node::run(attest::Sealer::unprotected(), None, |id| {
+            match links.get_mut(id.index()).and_then(Option::take) {
+                Some(link) => Box::new(link),
+                None => Box::new(io::empty()),
+            }
+        });
         Ok(())
     })
 }

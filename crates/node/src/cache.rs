@@ -18,7 +18,7 @@ pub(crate) struct Cache {
 #[derive(Clone, Copy)]
 pub(crate) enum Reader {
     Agent,
-    Relay(LoadId),
+    Worker(usize, LoadId),
 }
 
 struct Read {

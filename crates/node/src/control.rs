@@ -10,22 +10,22 @@ use host_link::{Fatal, Frame, KeyFile, LinkId, LogEvent, Status, ToEnclave};
 use origin::{DirectoryClient, Origin, Terms};
 use relay_core::unstable::{all_entries, entry_of};
 use relay_core::{
-    Config, Directory, DirectoryAction, DirectoryAgent, Flavor, Keys, Notice, Now, Relay,
-    RequestId, SelfTest, Server,
+    Config, DirectoryAction, DirectoryAgent, Flavor, Notice, Now, Relay, RequestId, SelfTest,
+    Server,
 };
 
 use crate::attestor::Attestor;
 use crate::authority::Authority;
 use crate::cache::{Cache, Reader};
 use crate::credentials::Credentials;
-use crate::letters::{OwnTraffic, ToControl, ToWorker};
+use crate::crew::Crew;
+use crate::letters::{ToControl, ToWorker};
 use crate::load::Teller;
-use crate::mail::{Address, Doorbell, Latest, Mailbox, mailbox};
+use crate::mail::{Doorbell, Mailbox, mailbox};
 use crate::port::{Port, broken, out_of_turn, refused};
 use crate::vault::{Vault, key_failure};
 use crate::voting_keys::VotingKeys;
-use crate::worker::Worker;
-use crate::{Link, Settings, jobs, notices, panic, wiring};
+use crate::{Link, Settings, notices, wiring};
 
 type Response = (RequestId, Result<Vec<u8>, String>);
 
@@ -42,10 +42,7 @@ struct Control {
     credentials: Option<Arc<Credentials>>,
     responses: (mpsc::Sender<Response>, mpsc::Receiver<Response>),
     mailbox: Mailbox<ToControl>,
-    worker: Address<ToWorker>,
-    update: Latest<(Keys, Directory)>,
-    new_config: Latest<Config>,
-    own_traffic: OwnTraffic,
+    crew: Crew,
     /// The last that the host was given.
     descriptor: String,
 }
@@ -54,7 +51,7 @@ pub(crate) fn run(
     port: &mut Port,
     sealer: Sealer,
     heap: Option<usize>,
-    relay_link: Box<dyn Link>,
+    link: &mut dyn FnMut(LinkId) -> Box<dyn Link>,
     doorbell: Doorbell,
 ) -> Result<Infallible, Fatal> {
     let ToEnclave::Settings(options) = port.expect()? else {
@@ -82,10 +79,11 @@ pub(crate) fn run(
         .transpose()?;
     let config = config_of(&settings, heap, authority.as_ref());
     let teller = Teller::new(&config, heap);
-    let mut relay = Relay::new(config.clone(), keys.clone(), now).map_err(refused)?;
-    vault.restore_history(port, &mut relay)?;
+    let workers = settings.workers(heap).into();
+    let mut relays = Relay::workers(config.clone(), keys.clone(), now, workers).map_err(refused)?;
+    vault.restore_history(port, &mut relays)?;
     let mut agent = DirectoryAgent::new(config, keys.clone(), now).map_err(refused)?;
-    agent.set_report(relay.current_report());
+    agent.set_report(relays[0].current_report());
     let cache = Cache::new(vault.cache_key());
     let restore = |records: &mut dyn Iterator<Item = _>| agent.restore(now, records);
     cache.restore(port, restore, |port, record| {
@@ -97,18 +95,13 @@ pub(crate) fn run(
         authority.set_consensus(port.clock.now(), agent.directory(), Flavor::Full);
     }
 
-    let (worker, workers_mailbox) = mailbox(LinkId::Relay, &doorbell);
     let (own_address, own_mailbox) = mailbox(LinkId::Control, &doorbell);
-    let (job_sender, job_queue) = mpsc::channel();
-    let address = worker.clone();
-    panic::spawn("jobs", &doorbell, move || jobs::run(job_queue, address))?;
-    let state = Worker::new(relay, teller, workers_mailbox, own_address, job_sender);
-    let own_traffic = state.own_traffic.clone();
-    let mut relay_port = Port::new(relay_link, port.clock.clone());
-    panic::spawn("relay", &doorbell, move || {
-        let Err(fatal) = state.run(&mut relay_port);
-        relay_port.stop(fatal);
-    })?;
+    let crew = Crew::start(
+        relays,
+        teller,
+        (own_address, &doorbell),
+        (&port.clock, link),
+    )?;
 
     let control = Control {
         client,
@@ -117,16 +110,13 @@ pub(crate) fn run(
         responses: mpsc::channel(),
         mailbox: own_mailbox,
         attestor: Attestor::new(settings.testing_network()),
-        update: Latest::new(),
-        new_config: Latest::new(),
         settings,
         heap,
         vault,
         cache,
         agent,
         origin,
-        worker,
-        own_traffic,
+        crew,
         descriptor: String::new(),
     };
     control.run(port)
@@ -144,7 +134,7 @@ impl Control {
                 .attestor
                 .as_mut()
                 .and_then(|attestor| attestor.poll(port, &mut self.agent));
-            self.own_traffic[1].fetch_add(wiring::forward(port, &self.origin), Relaxed);
+            self.crew.shared.own_traffic[1].fetch_add(wiring::forward(port, &self.origin), Relaxed);
             let next_step = self
                 .authority
                 .as_ref()
@@ -160,7 +150,7 @@ impl Control {
         while let Some(frame) = port.incoming.next_frame().map_err(broken)? {
             match frame {
                 Frame::Data(conn, bytes) => {
-                    self.own_traffic[0].fetch_add(bytes.len() as u64, Relaxed);
+                    self.crew.shared.own_traffic[0].fetch_add(bytes.len() as u64, Relaxed);
                     self.origin.received(conn.0.get(), bytes);
                 }
                 Frame::Message(message) => self.read_message(port, message)?,
@@ -198,14 +188,16 @@ impl Control {
             }
             ToEnclave::Saved(KeyFile::Working) => {
                 self.agent.set_keys(self.vault.saved()?.clone());
-                self.update_worker();
+                self.update_workers();
             }
             ToEnclave::Cached(Some(record)) => self.cache.received(record),
             ToEnclave::Cached(None) => match self.cache.finish(port)? {
                 (Reader::Agent, records) => {
                     self.agent.handle_loaded(records.first().map(Vec::as_slice))
                 }
-                (Reader::Relay(load), records) => self.worker.send(ToWorker::Loaded(load, records)),
+                (Reader::Worker(worker, load), records) => {
+                    self.crew.send(worker, ToWorker::Loaded(load, records))
+                }
             },
             ToEnclave::Settings(options) => self.reload(port, &options)?,
             _ => return Err(out_of_turn()),
@@ -226,8 +218,7 @@ impl Control {
         }
         let config = config_of(&new, self.heap, self.authority.as_ref());
         self.agent.set_config(config.clone()).map_err(refused)?;
-        self.worker
-            .update(&self.new_config, config, ToWorker::Config);
+        self.crew.set_config(&config);
         self.vault.reload(port, &new);
         self.settings = new;
         Ok(())
@@ -237,14 +228,17 @@ impl Control {
         // Gathered first, or a flood of requests could keep this thread from the round.
         for letter in self.mailbox.collect().collect::<Vec<_>>() {
             match letter {
-                ToControl::Refer(referral) => {
+                ToControl::Refer(worker, referral) => {
                     if let Some(authority) = &mut self.authority {
-                        self.worker.send(ToWorker::Answered(
-                            authority.answer(port.clock.now(), referral),
-                        ));
+                        self.crew.send(
+                            worker,
+                            ToWorker::Answered(authority.answer(port.clock.now(), referral)),
+                        );
                     }
                 }
-                ToControl::Load(load, names) => self.cache.read(port, Reader::Relay(load), &names),
+                ToControl::Load(worker, load, names) => {
+                    self.cache.read(port, Reader::Worker(worker, load), &names)
+                }
                 ToControl::Report(latest) => latest
                     .take()
                     .into_iter()
@@ -286,7 +280,7 @@ impl Control {
                 }
                 DirectoryAction::Load(name) => self.cache.read(port, Reader::Agent, &[name]),
                 DirectoryAction::Serve(_) => {
-                    self.update_worker();
+                    self.update_workers();
                     self.tell_descriptor(port);
                 }
                 DirectoryAction::Store(name, record) => self.cache.put(port, &name, &record)?,
@@ -378,12 +372,11 @@ impl Control {
         port.log(LogEvent::Status(Status::Consensus(text.into())));
     }
 
-    fn update_worker(&self) {
+    fn update_workers(&self) {
         if let Some(credentials) = &self.credentials {
             credentials.set(self.agent.passport());
         }
-        let news = (self.vault.keys().clone(), self.agent.directory().clone());
-        self.worker.update(&self.update, news, ToWorker::Update);
+        self.crew.update(self.vault.keys(), self.agent.directory());
     }
 }
 

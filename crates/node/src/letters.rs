@@ -1,4 +1,4 @@
-//! What the control thread and the relay's thread tell each other.
+//! What the control thread and the workers tell each other.
 //!
 //! No kind can pile up while the host keeps its reader asleep: of some only the latest is kept,
 //! and of the others only a few are ever out.
@@ -6,11 +6,12 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use relay_core::{Config, Directory, JobResult, Keys, LoadId, Referral, Reply, Report};
+use relay_core::{Config, Directory, JobResult, Keys, LoadId, Parcel, Referral, Reply, Report};
 
 use crate::mail::Latest;
 
 pub(crate) enum ToWorker {
+    Parcel(Parcel),
     JobDone(JobResult),
     Loaded(LoadId, Vec<Vec<u8>>),
     Answered(Reply),
@@ -18,9 +19,10 @@ pub(crate) enum ToWorker {
     Config(Latest<Config>),
 }
 
+/// A number is that of the worker which waits for the answer.
 pub(crate) enum ToControl {
-    Load(LoadId, Vec<Vec<u8>>),
-    Refer(Referral),
+    Load(usize, LoadId, Vec<Vec<u8>>),
+    Refer(usize, Referral),
     Report(Latest<Report>),
     History(Latest<Vec<u8>>),
 }

@@ -1,14 +1,12 @@
 //! Puts the relay together behind the host link. This is all that the enclave runs.
 //!
-//! There are three threads, each with a link of its own:
-//!
 //! | Thread | Does |
 //! |---|---|
 //! | Control | Settings, sealed keys, the quote, the directory with the circuits that fetch it, and any authority |
-//! | Relay | Every channel, circuit and stream: all that a cell passes through |
-//! | Jobs | Handshakes and compression, so that no cell waits for them |
+//! | Each worker | Some of the channels, with their circuits and streams: all that a cell passes through |
+//! | Each worker's jobs | Handshakes and compression, so that no cell waits for them |
 //!
-//! A client has only the first.
+//! The control thread and the workers have a link each. A client has only the first.
 //!
 //! The host is an adversary. Whatever it sends is checked here or in `relay-core`, and the worst
 //! that it can bring about is a [`host_link::Fatal`].
@@ -22,6 +20,7 @@ mod client;
 mod clock;
 mod control;
 mod credentials;
+mod crew;
 mod identity;
 mod jobs;
 mod letters;
@@ -43,13 +42,16 @@ mod worker;
 
 use std::io::{Read, Write};
 
+use host_link::LinkId;
+
 pub use client::ServiceRecord;
 pub use clock::EARLIEST;
 pub use identity::IdentityRecord;
 pub use load::HEAP_USED;
+pub use relay_core::MAX_WORKERS;
 pub use settings::{
     APPROVED_ROUTERS, CERTIFICATE, DRAINING, FAMILY_KEY, LOCAL_ADDRESS, Listener, MAX_OPTIONS,
-    SIGNING_KEY, Settings, SettingsError, VOTING_KEY, bytes, option_names, seconds,
+    PROCESSORS, SIGNING_KEY, Settings, SettingsError, VOTING_KEY, bytes, option_names, seconds,
 };
 
 /// A blocking byte stream to the host.
@@ -59,13 +61,16 @@ impl<T: Read + Write + Send> Link for T {}
 
 /// Runs the relay, and returns only after it has told the host why it cannot go on.
 ///
-/// `links` are in the order of [`host_link::LinkId::ALL`]. `heap` is the size of the heap in
-/// bytes, if that is fixed.
-pub fn run(sealer: attest::Sealer, heap: Option<usize>, links: [Box<dyn Link>; 3]) {
-    let [control, relay, jobs] = links;
-    let doorbell = mail::Doorbell::new(jobs);
+/// `link` is called once for each that is needed: see [`Settings::workers`]. `heap` is the size of
+/// the heap in bytes, if that is fixed.
+pub fn run(
+    sealer: attest::Sealer,
+    heap: Option<usize>,
+    mut link: impl FnMut(LinkId) -> Box<dyn Link>,
+) {
+    let doorbell = mail::Doorbell::new(link(LinkId::Jobs));
     panic::report_to(doorbell.clone());
-    let mut port = port::Port::new(control, clock::Clock::default());
-    let Err(fatal) = control::run(&mut port, sealer, heap, relay, doorbell);
+    let mut port = port::Port::new(link(LinkId::Control), clock::Clock::default());
+    let Err(fatal) = control::run(&mut port, sealer, heap, &mut link, doorbell);
     port.stop(fatal);
 }

@@ -58,9 +58,15 @@ pub(crate) fn mailbox<T>(link: LinkId, doorbell: &Doorbell) -> (Address<T>, Mail
 
 impl<T> Address<T> {
     pub(crate) fn send(&self, letter: T) {
-        if self.letters.send(letter).is_ok() && !self.is_flagged.swap(true, SeqCst) {
-            self.doorbell.ring(&ToHost::Wake(self.link));
+        if let Some(wake) = self.leave(letter) {
+            self.doorbell.ring(&wake);
         }
+    }
+
+    /// Gives what the host has to be told, if the reader may not know that it has mail.
+    pub(crate) fn leave(&self, letter: T) -> Option<ToHost> {
+        (self.letters.send(letter).is_ok() && !self.is_flagged.swap(true, SeqCst))
+            .then_some(ToHost::Wake(self.link))
     }
 
     /// Puts `value` in `place`, and sends a letter about it unless one is on its way.

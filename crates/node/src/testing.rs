@@ -16,7 +16,7 @@ use crate::clock::{Clock, micros};
 use crate::mail::{Doorbell, mailbox};
 use crate::port::Port;
 use crate::voting_keys::VotingKeys;
-use crate::worker::Worker;
+use crate::worker::{Shared, Worker};
 use crate::{IdentityRecord, Settings, identity, vault};
 
 pub(crate) type Files = HashMap<KeyFile, Vec<u8>>;
@@ -150,14 +150,16 @@ fn time() -> ToEnclave {
 /// Runs a whole node to the end of its control link's script, and gives all that it said.
 pub(crate) fn run_node(options: Vec<(String, String)>, files: Files, rest: &[u8]) -> Vec<ToHost> {
     let (sender, heard) = mpsc::channel();
-    let mut links =
-        [rest.into(), Vec::new(), Vec::new()].map(|script| Scripted::new(script, &sender));
-    links[0].files = files;
-    links[0].answer(&time());
-    links[0].answer(&ToEnclave::Settings(options));
-    let links = links.map(|link| link as Box<dyn crate::Link>);
-    drop(sender);
-    std::thread::spawn(|| crate::run(Sealer::unprotected(), None, links))
+    let mut control = Scripted::new(rest.into(), &sender);
+    control.files = files;
+    control.answer(&time());
+    control.answer(&ToEnclave::Settings(options));
+    let mut control = Some(control);
+    let link = move |id| -> Box<dyn crate::Link> {
+        let control = control.take_if(|_| id == LinkId::Control);
+        control.unwrap_or_else(|| Scripted::new(Vec::new(), &sender))
+    };
+    std::thread::spawn(|| crate::run(Sealer::unprotected(), None, link))
         .join()
         .unwrap();
     heard.into_iter().collect()
@@ -203,10 +205,11 @@ pub fn fuzz_link(bytes: &[u8]) {
             let doorbell = Doorbell::new(Scripted::new(Vec::new(), &sender));
             let relay = Relay::new(config(0), keys(0), at(0)).unwrap();
             let (letters, control) = (
-                mailbox(LinkId::Relay, &doorbell).1,
+                mailbox(LinkId::Worker(0), &doorbell).1,
                 mailbox(LinkId::Control, &doorbell).0,
             );
-            let worker = Worker::new(relay, Default::default(), letters, control, jobs);
+            let (teller, shared) = (Some(Default::default()), Shared::new(control, Vec::new()));
+            let worker = Worker::new((0, relay), teller, letters, &shared, jobs);
             let Err(fatal) = worker.run(&mut Port::new(
                 Scripted::new(script.into(), &sender),
                 Clock::default(),

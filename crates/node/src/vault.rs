@@ -159,11 +159,19 @@ impl Vault {
     }
 
     /// A history that does not open is no reason to stay out of the network.
-    pub(crate) fn restore_history(&self, port: &mut Port, relay: &mut Relay) -> Result<(), Fatal> {
-        let history = self.load_signed(port, KeyFile::History)?;
-        if let Some(Err(cause)) =
-            history.map(|bytes| relay.restore(&bytes?).map_err(|error| error.to_string()))
-        {
+    pub(crate) fn restore_history(
+        &self,
+        port: &mut Port,
+        workers: &mut [Relay],
+    ) -> Result<(), Fatal> {
+        let restore = |bytes: Opened| {
+            let bytes = bytes?;
+            let restored = workers
+                .iter_mut()
+                .try_for_each(|relay| relay.restore(&bytes));
+            restored.map_err(|error| error.to_string())
+        };
+        if let Some(Err(cause)) = self.load_signed(port, KeyFile::History)?.map(restore) {
             port.log(LogEvent::HistoryLost { cause });
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! The thread that cells pass through: frames in, [`Relay`], frames out.
+//! A thread that cells pass through: frames in, [`Relay`], frames out.
 
 use std::convert::Infallible;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,44 +18,88 @@ use crate::port::{Port, broken, conn_id, out_of_turn, refused};
 
 const _: () = assert!(link::SEND_WINDOW == relay_core::SEND_WINDOW);
 
-pub(crate) struct Worker {
-    relay: Relay,
-    teller: Teller,
-    mailbox: Mailbox<ToWorker>,
+/// A turn that brings fewer bytes than this leaves time for a few brief jobs.
+const QUIET_TURN: usize = 16 * 1024;
+const BRIEF_JOBS: usize = 4;
+
+/// What every worker has a copy of.
+#[derive(Clone)]
+pub(crate) struct Shared {
     control: Address<ToControl>,
-    jobs: Sender<Job>,
+    pub(crate) workers: Vec<Address<ToWorker>>,
     pub(crate) own_traffic: OwnTraffic,
     report: Latest<Report>,
     history: Latest<Vec<u8>>,
 }
 
-impl Worker {
-    pub(crate) fn new(
-        relay: Relay,
-        teller: Teller,
-        mailbox: Mailbox<ToWorker>,
-        control: Address<ToControl>,
-        jobs: Sender<Job>,
-    ) -> Self {
+impl Shared {
+    pub(crate) fn new(control: Address<ToControl>, workers: Vec<Address<ToWorker>>) -> Self {
         Self {
-            relay,
-            teller,
-            mailbox,
             control,
-            jobs,
+            workers,
             own_traffic: OwnTraffic::default(),
             report: Latest::new(),
             history: Latest::new(),
         }
     }
+}
+
+pub(crate) struct Worker {
+    index: usize,
+    relay: Relay,
+    /// One worker speaks for all.
+    teller: Option<Teller>,
+    mailbox: Mailbox<ToWorker>,
+    shared: Shared,
+    jobs: Sender<Job>,
+    /// Those that this thread will run itself.
+    brief_jobs: Vec<Job>,
+    /// What this turn has brought.
+    bytes: usize,
+}
+
+impl Worker {
+    pub(crate) fn new(
+        (index, relay): (usize, Relay),
+        teller: Option<Teller>,
+        mailbox: Mailbox<ToWorker>,
+        shared: &Shared,
+        jobs: Sender<Job>,
+    ) -> Self {
+        Self {
+            index,
+            relay,
+            teller,
+            mailbox,
+            shared: shared.clone(),
+            jobs,
+            brief_jobs: Vec::new(),
+            bytes: 0,
+        }
+    }
 
     pub(crate) fn run(mut self, port: &mut Port) -> Result<Infallible, Fatal> {
         loop {
+            self.bytes = 0;
             self.read_frames(port)?;
             self.read_letters(port)?;
-            self.write_frames(port)?;
-            let next_load = self.teller.poll(port, &self.relay);
-            port.turn(self.relay.poll_timeout().min(next_load))?;
+            let has_time = self.bytes < QUIET_TURN;
+            self.write_frames(port, if has_time { BRIEF_JOBS } else { 0 })?;
+            if !self.brief_jobs.is_empty() {
+                // The cells of this turn do not wait for them.
+                port.flush()?;
+                for job in self.brief_jobs.drain(..) {
+                    self.relay
+                        .handle(port.clock.now(), Event::JobDone(job.run()));
+                }
+                self.write_frames(port, 0)?;
+            }
+            let next_load = (self.teller.as_mut()).map(|teller| teller.poll(port, &self.relay));
+            port.turn(
+                next_load
+                    .into_iter()
+                    .fold(self.relay.poll_timeout(), Ord::min),
+            )?;
         }
     }
 
@@ -63,6 +107,10 @@ impl Worker {
         let (relay, now) = (&mut self.relay, port.clock.now());
         for letter in self.mailbox.collect() {
             match letter {
+                ToWorker::Parcel(parcel) => {
+                    self.bytes += parcel.size();
+                    relay.handle(now, Event::Parcel(parcel));
+                }
                 ToWorker::JobDone(result) => relay.handle(now, Event::JobDone(result)),
                 ToWorker::Loaded(load, records) => relay.handle(now, Event::Loaded(load, records)),
                 ToWorker::Answered(reply) => relay.handle(now, Event::Answered(reply)),
@@ -74,20 +122,20 @@ impl Worker {
                 }
                 ToWorker::Config(latest) => {
                     if let Some(config) = latest.take() {
-                        self.teller.set_config(&config);
-                        if !config.is_draining {
-                            port.log(LogEvent::Reloaded);
+                        if let Some(teller) = &mut self.teller {
+                            teller.set_config(&config);
+                            if !config.is_draining {
+                                port.log(LogEvent::Reloaded);
+                            }
                         }
                         relay.set_config(now, config).map_err(refused)?;
                     }
                 }
             }
         }
-        if self.own_traffic.iter().any(|bytes| bytes.load(Relaxed) > 0) {
-            let [read, written] = self
-                .own_traffic
-                .each_ref()
-                .map(|bytes| bytes.swap(0, Relaxed));
+        let own_traffic = &self.shared.own_traffic;
+        if own_traffic.iter().any(|bytes| bytes.load(Relaxed) > 0) {
+            let [read, written] = own_traffic.each_ref().map(|bytes| bytes.swap(0, Relaxed));
             relay.handle(now, Event::OwnTraffic(read, written));
         }
         Ok(())
@@ -96,6 +144,9 @@ impl Worker {
     fn read_frames(&mut self, port: &mut Port) -> Result<(), Fatal> {
         let mut now = port.clock.now();
         while let Some(frame) = port.incoming.next_frame().map_err(broken)? {
+            if let Frame::Data(_, bytes) = &frame {
+                self.bytes += bytes.len();
+            }
             let event = match frame {
                 Frame::Data(link::DATAGRAMS, body) => {
                     let train =
@@ -119,8 +170,8 @@ impl Worker {
         Ok(())
     }
 
-    fn write_frames(&mut self, port: &mut Port) -> Result<(), Fatal> {
-        let relay = &mut self.relay;
+    fn write_frames(&mut self, port: &mut Port, brief_jobs: usize) -> Result<(), Fatal> {
+        let (relay, shared) = (&mut self.relay, &self.shared);
         while port
             .outgoing
             .data_with(|out| relay.poll_transmit(out).map(|conn| conn_id(conn.0)))
@@ -150,18 +201,34 @@ impl Worker {
                         .into_iter()
                         .for_each(|question| port.tell(ToHost::Resolve { query, question }));
                 }
+                Command::Pass(worker, parcel) => {
+                    // With this link's next batch, which takes no lock and no crossing of its own.
+                    if let Some(wake) = shared.workers[worker].leave(ToWorker::Parcel(parcel)) {
+                        port.tell(wake);
+                    }
+                }
+                Command::Run(job) if job.is_brief() && self.brief_jobs.len() < brief_jobs => {
+                    self.brief_jobs.push(job)
+                }
                 Command::Run(job) => self
                     .jobs
                     .send(job)
                     .map_err(|_| broken("the job thread has gone"))?,
-                Command::Load(load, names) => self.control.send(ToControl::Load(load, names)),
-                Command::Refer(referral) => self.control.send(ToControl::Refer(referral)),
+                Command::Load(load, names) => shared
+                    .control
+                    .send(ToControl::Load(self.index, load, names)),
+                Command::Refer(referral) => {
+                    shared.control.send(ToControl::Refer(self.index, referral))
+                }
                 Command::Store(record) => {
-                    self.control
-                        .update(&self.history, record, ToControl::History)
+                    shared
+                        .control
+                        .update(&shared.history, record, ToControl::History)
                 }
                 Command::Report(report) => {
-                    self.control.update(&self.report, report, ToControl::Report)
+                    shared
+                        .control
+                        .update(&shared.report, report, ToControl::Report)
                 }
                 Command::Notify(notice) => notices::log(port, notice),
                 _ => {}

@@ -9,16 +9,17 @@ use dtls_transport::{Endpoint, Token};
 use rand::rngs::StdRng;
 use tor_cell::relaycell::StreamId;
 
-use crate::channel::ChannelKey;
-use crate::circuit::CircuitKey;
+use crate::channel::{ChannelKey, Spares};
+use crate::circuit::{CircuitKey, KeyCache};
 use crate::directory::Desk;
 use crate::exit::{EdgeKey, Resolver};
 use crate::job::Work;
 use crate::limits::memory::Budget;
-use crate::limits::{Clients, Meter, Overload, Wakefulness};
+use crate::limits::{Tally, Wakefulness};
 use crate::onion::OnionDescriptors;
 use crate::params::Params;
 use crate::sockets::Sockets;
+use crate::workers::Seat;
 use crate::{Command, Config, Directory, Job, Keys, Notice, Now, Statistics};
 
 /// Jobs that may be out before new circuits and connections are refused: a second or two of work.
@@ -36,7 +37,8 @@ pub(crate) enum Timer {
 
 pub(crate) struct Context {
     pub(crate) now: Now,
-    /// With the addresses that have been found.
+    pub(crate) seat: Seat,
+    /// With the addresses that have been found, and this worker's share of the memory.
     pub(crate) config: Config,
     pub(crate) keys: Keys,
     pub(crate) directory: Directory,
@@ -53,11 +55,12 @@ pub(crate) struct Context {
     pub(crate) onion_descriptors: OnionDescriptors,
     pub(crate) timers: BTreeSet<(Duration, Timer)>,
     pub(crate) budget: Budget,
-    pub(crate) meter: Meter,
+    pub(crate) spares: Spares,
+    pub(crate) key_cache: KeyCache,
+    /// What the relay's meter has yet to be given.
+    pub(crate) meter: Tally,
     /// Those that no other part keeps.
     pub(crate) counts: Statistics,
-    pub(crate) clients: Clients,
-    pub(crate) overload: Overload,
     pub(crate) wakefulness: Wakefulness,
     pub(crate) rng: StdRng,
     pub(crate) jobs_out: usize,
@@ -67,6 +70,7 @@ impl Context {
     pub(crate) fn new(config: Config, keys: Keys, now: Now) -> Self {
         Self {
             now,
+            seat: Seat::first(1, now),
             budget: Budget::new(config.memory_limit),
             onion_descriptors: OnionDescriptors::new(config.memory_limit / 5),
             config,
@@ -80,10 +84,10 @@ impl Context {
             resolver: Resolver::default(),
             desk: Desk::default(),
             timers: BTreeSet::new(),
-            meter: Meter::default(),
+            spares: Spares::default(),
+            key_cache: KeyCache::default(),
+            meter: Tally::default(),
             counts: Statistics::default(),
-            clients: Clients::default(),
-            overload: Overload::default(),
             wakefulness: Wakefulness::Awake,
             rng: rand::make_rng(),
             jobs_out: 0,
@@ -96,6 +100,10 @@ impl Context {
 
     pub(crate) fn notify(&mut self, notice: Notice) {
         self.command(Command::Notify(notice));
+    }
+
+    pub(crate) fn note_overload(&self) {
+        self.seat.commons().overload.note(self.now);
     }
 
     /// Our UDP port and certificate, if DTLS is on.
@@ -130,7 +138,9 @@ impl Context {
         {
             Some(false)
         } else {
-            self.clients
+            self.seat
+                .commons()
+                .clients
                 .connect(self.now, &self.params, address)
                 .then_some(true)
         }

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::directory::Ticket;
-use crate::{Directory, Job, JobResult, Keys, Notice, Referral, Reply, Report};
+use crate::{Directory, Job, JobResult, Keys, Notice, Parcel, Referral, Reply, Report};
 
 /// The time, on two clocks. The core reads no clock of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,6 +93,8 @@ pub enum Event<'a> {
     Datagram(SocketAddr, &'a [u8]),
     /// A connection has ended, or could not be made.
     Closed(ConnId, CloseReason),
+    /// What another worker has sent with [`Command::Pass`].
+    Parcel(Parcel),
     /// The outcome of [`Command::Resolve`].
     Resolved(QueryId, Result<Answer, LookupError>),
     /// The outcome of [`Command::Run`].
@@ -124,6 +126,8 @@ pub enum Command {
     Close(ConnId),
     /// Send these from the DTLS port, unfragmented. Drop any that cannot go at once.
     Send(Datagrams),
+    /// Give this to the worker with that index, after those before it. Only a few are ever out.
+    Pass(usize, Parcel),
     /// Look something up in the DNS.
     Resolve(QueryId, Question),
     /// Run slow work, on another thread if cells are not to wait for it.

@@ -34,6 +34,12 @@ pub(crate) enum Outcome {
 }
 
 impl Job {
+    /// Whether it is a circuit's handshake. That takes about as long as waking another thread and
+    /// hearing back, so a thread with time to spare may as well run it.
+    pub fn is_brief(&self) -> bool {
+        matches!(*self.0, Work::Create(..))
+    }
+
     /// Does the work, which takes from a tenth of a millisecond to some tens.
     pub fn run(self) -> JobResult {
         JobResult(Box::new(match *self.0 {

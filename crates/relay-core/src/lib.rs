@@ -55,6 +55,8 @@
 //!
 //! # The CPU
 //!
+//! A relay uses one thread, and [`Relay::workers`] makes one that uses several.
+//!
 //! TLS uses graviola, which on x86-64 needs AES-NI, PCLMULQDQ, AVX2, BMI and ADX.
 
 #![forbid(unsafe_code)]
@@ -79,6 +81,7 @@ mod sockets;
 #[cfg(any(test, feature = "testing"))]
 #[doc(hidden)]
 pub mod testing;
+mod workers;
 
 pub use config::{Config, ConfigError};
 pub use directory::{
@@ -96,6 +99,7 @@ pub use limits::{Accounting, AccountingRule, AccountingStart, HistoryError, Rate
 pub use notice::Notice;
 pub use relay::{QuotaUse, Relay, Statistics};
 pub use report::Report;
+pub use workers::{MAX_WORKERS, Parcel};
 
 /// The most bytes that a connection has outstanding: handed out, and not reported as sent.
 pub const SEND_WINDOW: u32 = 128 * 1024;

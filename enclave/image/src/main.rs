@@ -1,4 +1,4 @@
-//! Sealion's enclave: a node behind three links to the host.
+//! Sealion's enclave: a node behind its links to the host.
 
 mod allocator;
 
@@ -11,11 +11,10 @@ fn main() {
     for feature in std::env::args_os() {
         cpufeatures::allow(&feature.to_string_lossy());
     }
-    let link = |index| Box::new(Link::new(index)) as Box<dyn node::Link>;
     node::run(
         attest::Sealer::enclave(),
         Some(enclave_link::heap_size()),
-        [link(0), link(1), link(2)],
+        |id| Box::new(Link::new(id.index() as u8)),
     );
 }
 

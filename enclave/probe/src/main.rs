@@ -75,6 +75,7 @@ fn obey(command: &[&str], input: &[u8]) -> io::Result<Vec<u8>> {
             .expect("a time after 1970")
             .as_secs()
             .to_string(),
+        ["arguments"] => Vec::from_iter(std::env::args()).join(" "),
         ["heap"] => enclave_link::heap_size().to_string(),
         ["memory"] => format!("{:?}", memory::first_fault()),
         ["idle"] => idle()?,

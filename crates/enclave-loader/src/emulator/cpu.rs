@@ -21,6 +21,7 @@ const ALWAYS_BOUND: u64 = AttributesFlags::INIT.bits() | AttributesFlags::DEBUG.
 pub struct EmulatedCpu {
     secret: [u8; 32],
     svn: [u8; 16],
+    crossing_cycles: u32,
 }
 
 /// What EINIT records of an enclave.
@@ -39,6 +40,7 @@ impl Default for EmulatedCpu {
         Self {
             secret: *b"sealion emulated CPU, not secret",
             svn: [1; 16],
+            crossing_cycles: 0,
         }
     }
 }
@@ -54,6 +56,19 @@ impl EmulatedCpu {
     #[must_use]
     pub fn with_svn(self, svn: [u8; 16]) -> Self {
         Self { svn, ..self }
+    }
+
+    /// Makes each way out of the enclave and back take so many more cycles, as a model of hardware.
+    #[must_use]
+    pub fn with_crossing_cycles(self, crossing_cycles: u32) -> Self {
+        Self {
+            crossing_cycles,
+            ..self
+        }
+    }
+
+    pub(super) fn crossing_cycles(&self) -> u32 {
+        self.crossing_cycles
     }
 
     pub(crate) fn svn(&self) -> [u8; 16] {

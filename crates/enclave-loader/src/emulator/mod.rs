@@ -68,7 +68,18 @@ impl Gate for Emulator {
     unsafe fn enter(&self, tcs: u64, registers: &mut Registers) -> Exit {
         let thread = self.threads.iter().find(|thread| thread.tcs == tcs);
         let thread = thread.ok_or_else(|| Error::Runner(format!("no TCS at {tcs:#x}")))?;
+        spend(self.cpu.crossing_cycles());
         // SAFETY: the thread is this enclave's, and the caller vouches for the rest.
         unsafe { visit::enter(self, thread, registers) }
+    }
+}
+
+/// Keeps this core busy for so many ticks of the time-stamp counter.
+fn spend(cycles: u32) {
+    // SAFETY: every x86-64 CPU has RDTSC, which touches no memory.
+    let ticks = || unsafe { std::arch::x86_64::_rdtsc() };
+    if cycles > 0 {
+        let start = ticks();
+        while ticks().wrapping_sub(start) < cycles.into() {}
     }
 }

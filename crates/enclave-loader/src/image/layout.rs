@@ -10,7 +10,7 @@ use std::ops::Range;
 use anyhow::{Context, Result, ensure};
 use sgx_isa::{PageType, SecinfoFlags, Tcs};
 
-use super::{Image, PAGE, Program};
+use super::{EnclaveSize, Image, PAGE, Program};
 
 const GUARD: u64 = 16 * PAGE;
 const THREAD_SPAN: u64 = GUARD + Image::STACK_SIZE + 3 * PAGE;
@@ -35,11 +35,11 @@ pub(super) struct Region {
 }
 
 impl<'a> Layout<'a> {
-    pub(super) fn new(program: &Program<'a>, heap_size: u64) -> Result<Self> {
+    pub(super) fn new(program: &Program<'a>, size: EnclaveSize) -> Result<Self> {
         let last = program.segments.last().context("it has nothing to load")?;
         let heap_start = last.addresses.end.next_multiple_of(PAGE);
-        let heap = heap_start..heap_start + heap_size;
-        let end = heap.end + Image::THREADS as u64 * THREAD_SPAN;
+        let heap = heap_start..heap_start + size.heap_size();
+        let end = heap.end + size.threads() as u64 * THREAD_SPAN;
         let mut layout = Self {
             size: end.next_power_of_two(),
             ..Self::default()
@@ -65,7 +65,7 @@ impl<'a> Layout<'a> {
         describe_layout(program, &mut layout, &heap, end)?;
         layout.add(heap.clone(), read_write(), false);
         let entry = program.symbol("sgx_entry")?.start;
-        for index in 0..Image::THREADS as u64 {
+        for index in 0..size.threads() as u64 {
             add_thread(
                 &mut layout,
                 heap.end + index * THREAD_SPAN,

@@ -29,15 +29,13 @@ pub struct Image<'a> {
 pub struct Measurement(pub [u8; 32]);
 
 impl<'a> Image<'a> {
-    /// How many threads an enclave can have at once, its first included.
-    pub const THREADS: usize = 8;
     /// The bytes of stack that each thread has.
     pub const STACK_SIZE: u64 = 4 << 20;
 
     /// Lays out a program built for `x86_64-fortanix-unknown-sgx`, with debugging off.
     pub fn from_elf(elf: &'a [u8], size: EnclaveSize) -> Result<Self, Error> {
         let layout = Program::parse(elf)
-            .and_then(|program| Layout::new(&program, size.heap_size()))
+            .and_then(|program| Layout::new(&program, size))
             .map_err(|error| Error::BadImage(format!("{error:#}")))?;
         // An SGXS stream with no unmeasured chunk is exactly what the CPU hashes.
         let (mut hash, mut sgxs_len, mut part) = (Sha256::new(), 0, [0; 2 * PAGE as usize]);

@@ -33,6 +33,15 @@ impl EnclaveSize {
             Self::Large => 4 << 30,
         }
     }
+
+    /// How many threads it can have at once, its first included.
+    pub fn threads(self) -> usize {
+        match self {
+            Self::Small => 8,
+            Self::Medium => 17,
+            Self::Large => 33,
+        }
+    }
 }
 
 impl fmt::Display for EnclaveSize {

@@ -20,13 +20,6 @@ pub(super) fn run(threads: &[u64], signature: &Signature) -> anyhow::Result<()> 
     builder.stream_router(Box::new(NoStreams) as Box<dyn StreamRouter + Send + Sync>);
     // An enclave thread that is blocked in a link keeps its worker.
     builder.num_worker_threads(threads.len());
-    // The enclave cannot ask the CPU. See its stand-in for `cpufeatures`.
-    if is_x86_feature_detected!("sha") {
-        builder.arg("sha");
-    }
-    if is_x86_feature_detected!("vaes") {
-        builder.arg("vaes");
-    }
     builder.build(AlreadyLoaded(threads.to_vec()))?.run()
 }
 

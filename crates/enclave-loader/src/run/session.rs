@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError, mpsc};
 use std::time::UNIX_EPOCH;
 
-use fortanix_sgx_abi::Error as AbiError;
+use fortanix_sgx_abi::{ByteBuffer, Error as AbiError};
 
 use super::{Gate, Link, Registers};
 use crate::Error;
@@ -76,10 +76,10 @@ impl Session {
     /// # Safety
     /// As for [`Gate::enter`].
     pub(super) unsafe fn drive(&self, tcs: u64, registers: &mut Registers) {
-        // Only `main`'s first entry has a nonzero RDI: its arguments. They are withheld, since the
-        // runner takes them from the global allocator and would free them to the system's.
+        // Only `main`'s first entry has a nonzero RDI: its arguments. The runner's are withheld,
+        // since it takes them from the global allocator and would free them to the system's.
         if registers[0] != 0 {
-            *registers = [0; 5];
+            *registers = arguments(&crate::features::extras());
         }
         while !self.finished.load(Ordering::Relaxed) {
             // SAFETY: the caller vouches for the first entry, and each answer follows the ABI.
@@ -151,6 +151,33 @@ impl Session {
             Ok(Err(error)) => failure(abi_error(error.kind())),
             Err(_) => Next::Finish(Err(Error::LinkPanicked(index))),
         }
+    }
+}
+
+/// The registers that give `main` these words. The enclave frees the list and each of them.
+fn arguments(words: &[&str]) -> Registers {
+    let buffers = words.iter().map(|word| ByteBuffer {
+        data: lend(word.as_bytes()),
+        len: word.len(),
+    });
+    let list = lend(&Vec::from_iter(buffers));
+    [list as u64, words.len() as u64, 0, 0, 0]
+}
+
+/// A copy in the system's allocator, or null if there is nothing to copy.
+fn lend<T: Copy>(items: &[T]) -> *const T {
+    let layout = Layout::for_value(items);
+    if layout.size() == 0 {
+        return std::ptr::null();
+    }
+    // SAFETY: the size is not zero, and the block is new and has the layout of `items`.
+    unsafe {
+        let block = System.alloc(layout).cast::<T>();
+        if block.is_null() {
+            std::alloc::handle_alloc_error(layout);
+        }
+        block.copy_from_nonoverlapping(items.as_ptr(), items.len());
+        block
     }
 }
 

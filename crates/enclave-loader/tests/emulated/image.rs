@@ -20,7 +20,7 @@ fn the_layout_is_byte_for_byte_that_of_fortanixs_tool() {
             .arg(&elf)
             .arg(format!("--heap-size={}", size.heap_size()))
             .arg(format!("--stack-size={}", Image::STACK_SIZE))
-            .arg(format!("--threads={}", Image::THREADS))
+            .arg(format!("--threads={}", size.threads()))
             .status();
         if status
             .as_ref()
@@ -40,7 +40,8 @@ fn the_layout_is_byte_for_byte_that_of_fortanixs_tool() {
 
 #[test]
 fn the_memory_size_covers_heap_stacks_and_program() {
-    let fixed = EnclaveSize::Small.heap_size() + Image::THREADS as u64 * Image::STACK_SIZE;
+    let fixed =
+        EnclaveSize::Small.heap_size() + EnclaveSize::Small.threads() as u64 * Image::STACK_SIZE;
     assert!((fixed + 1..fixed + 2 * ELF.len() as u64).contains(&IMAGE.memory_size()));
 }
 

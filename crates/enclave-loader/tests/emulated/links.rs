@@ -8,13 +8,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 use std::{fs, thread};
 
-use enclave_loader::{Image, Link};
+use enclave_loader::{EnclaveSize, Link};
 
 use crate::probe::{self, Scripted};
 
 #[test]
 fn every_thread_echoes_its_own_link_while_the_others_block() {
-    let count = Image::THREADS - 1;
+    let count = EnclaveSize::Small.threads() - 1;
     let (ours, theirs): (Vec<_>, Vec<_>) = (0..count).map(|_| UnixStream::pair().unwrap()).unzip();
     let links = theirs
         .into_iter()
@@ -185,4 +185,18 @@ fn others_run_time() -> Vec<String> {
         );
     }
     counters
+}
+
+#[test]
+fn the_enclave_is_told_of_the_instructions_that_it_cannot_ask_about() {
+    let told = probe::run("arguments", Vec::new()).unwrap();
+    let has = |feature| told.split(' ').any(|word| word == feature);
+    assert_eq!(
+        ["avx2", "sha", "vaes"].map(has),
+        [
+            true,
+            is_x86_feature_detected!("sha"),
+            is_x86_feature_detected!("vaes")
+        ]
+    );
 }

@@ -58,7 +58,8 @@ async fn serve(listener: TcpListener, cookie: [u8; 32], host: Arc<Host>) {
             if let Ok(Ok(client)) = timeout(TIMEOUT, handshake).await
                 && let Ok(stream) = stream.into_std()
             {
-                host.hand_over(stream, client.unwrap_or(peer));
+                let arrival = (stream, client.unwrap_or(peer), host_link::Door::Or);
+                host.hand_over(host.handovers.choose(), arrival);
             }
             drop(place);
         });

@@ -63,6 +63,10 @@ impl Config {
         Ok(Self::check(Listing::read(source)?, source, false)?.listing)
     }
 
+    pub(crate) fn workers(&self) -> u8 {
+        self.parsed.workers(crate::enclave::fixed_heap(&self.host))
+    }
+
     /// What would take this one's place. It fails if a change needs a restart.
     pub(crate) fn successor(&self, listing: Listing) -> Result<Self, Error> {
         let new = Self::check(listing, &self.source, true)?;
@@ -105,7 +109,9 @@ impl Config {
             .options
             .iter()
             .map(|(name, value, _)| (name.to_string(), value.clone()));
-        let settings = Vec::from_iter(pairs.chain(extras));
+        let processors = std::thread::available_parallelism().map_or(1, usize::from);
+        let processors = (node::PROCESSORS.to_owned(), processors.to_string());
+        let settings = Vec::from_iter(pairs.chain(extras).chain([processors]));
         let parsed = node::Settings::parse(&settings).map_err(|error| {
             let extra = error
                 .index

@@ -81,6 +81,7 @@ pub(crate) struct SgxOptions {
     pub(crate) pccs: Option<String>,
     pub(crate) cpu_secret: Option<[u8; 32]>,
     pub(crate) cpu_svn: Option<[u8; 16]>,
+    pub(crate) crossing_cycles: Option<u32>,
     pub(crate) status: Option<TcbStatus>,
 }
 
@@ -153,12 +154,17 @@ impl SgxOptions {
             Ok(svn @ 1..) => Ok([svn; 16]),
             _ => Err("the value must be from 1 to 255".to_owned()),
         };
+        let cycles = |value: &str| match value.parse() {
+            Ok(cycles @ ..=1_000_000) => Ok(cycles),
+            _ => Err("the value must be from 0 to 1000000".to_owned()),
+        };
         Ok(Self {
             signatures: listing.all("EnclaveSignature", path)?,
             aesm_socket: listing.path("AESMSocket")?,
             pccs: listing.last("PCCS", url)?,
             cpu_secret: listing.last("EmulatedCPUSecret", in_hex)?,
             cpu_svn: listing.last("EmulatedCPUSVN", svn)?,
+            crossing_cycles: listing.last("EmulatedCrossingCycles", cycles)?,
             status: listing.last("EmulatedTCBStatus", |value| shorten(value).parse())?,
         })
     }

@@ -3,11 +3,11 @@
 use std::process::Command;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use socket2::Type;
+use host_link::Door;
 
 use super::Diagnosis;
 use crate::config::Config;
-use crate::link::{listen, listen_for};
+use crate::link::open_door;
 use crate::storage::DataDirectory;
 
 /// A relay has a connection to nearly every other, and then its clients.
@@ -28,11 +28,12 @@ pub(super) fn ports(found: &mut Diagnosis, config: &Config) {
     if DataDirectory::is_in_use(&host.data_directory) {
         return found.pass("ports", "The relay is running, so they are not tried.");
     }
-    let relays = config
-        .parsed
-        .listeners()
-        .iter()
-        .map(|wanted| (listen_for(wanted), wanted.is_optional));
+    let relays = config.parsed.listeners().iter().map(|wanted| {
+        (
+            open_door(wanted.address, wanted.door, 1),
+            wanted.is_optional,
+        )
+    });
     let own = host
         .control
         .ports
@@ -41,7 +42,7 @@ pub(super) fn ports(found: &mut Diagnosis, config: &Config) {
         .chain(&host.bridge.extended);
     // All stay open until the end, which shows two options with one port.
     let sockets =
-        Vec::from_iter(relays.chain(own.map(|&address| (listen(address, Type::STREAM), false))));
+        Vec::from_iter(relays.chain(own.map(|&address| (open_door(address, Door::Or, 1), false))));
     if sockets.iter().all(|(socket, _)| socket.is_ok()) {
         found.pass(
             "ports",

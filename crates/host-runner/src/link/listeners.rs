@@ -23,17 +23,22 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 /// A listening socket, and what it is for.
 pub(crate) type Listening = (Socket, Door);
 
+pub(super) fn unbound(address: SocketAddr, kind: Type) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), kind, None)?;
+    // With UDP this would let two relays share a port.
+    socket.set_reuse_address(kind == Type::STREAM)?;
+    if address.is_ipv6() {
+        // Leaves the same port free for an IPv4 listener.
+        socket.set_only_v6(true)?;
+    }
+    socket.set_nonblocking(true)?;
+    Ok(socket)
+}
+
 /// Opens a listening socket, or one for datagrams.
-pub(crate) fn listen(address: SocketAddr, kind: Type) -> Result<Socket, Error> {
+pub(super) fn listen(address: SocketAddr, kind: Type) -> Result<Socket, Error> {
     let open = || -> io::Result<Socket> {
-        let socket = Socket::new(Domain::for_address(address), kind, None)?;
-        // With UDP this would let two relays share a port.
-        socket.set_reuse_address(kind == Type::STREAM)?;
-        if address.is_ipv6() {
-            // Leaves the same port free for an IPv4 listener.
-            socket.set_only_v6(true)?;
-        }
-        socket.set_nonblocking(true)?;
+        let socket = unbound(address, kind)?;
         socket.bind(&address.into())?;
         if kind == Type::STREAM {
             socket.listen(BACKLOG)?;
@@ -71,16 +76,24 @@ pub(crate) fn listen_locally(
     Ok((listener, address))
 }
 
-/// Opens one of the enclave's ports.
-pub(crate) fn listen_for(wanted: &node::Listener) -> Result<Socket, Error> {
-    listen(
-        wanted.address,
-        if wanted.door == Door::Dtls {
-            Type::DGRAM
-        } else {
-            Type::STREAM
-        },
-    )
+/// Opens one of the enclave's ports. One for datagrams has a socket for each worker.
+pub(crate) fn open_door(
+    address: SocketAddr,
+    door: Door,
+    workers: u8,
+) -> Result<Vec<Socket>, Error> {
+    let kind = match door {
+        Door::Dtls => Type::DGRAM,
+        _ => Type::STREAM,
+    };
+    let alone = listen(address, kind)?;
+    if door != Door::Dtls || workers <= 1 {
+        return Ok(vec![alone]);
+    }
+    // That has shown the port to be free. The shared sockets would have joined another relay's.
+    drop(alone);
+    super::steering::share(address, workers)
+        .map_err(|error| Error::new(format!("Cannot listen on {address}: {error}.")))
 }
 
 pub(super) struct Listeners {

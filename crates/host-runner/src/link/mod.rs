@@ -9,10 +9,12 @@ mod datagrams;
 mod delivery;
 mod doorbell;
 mod frames;
+mod handovers;
 mod linger;
 mod listeners;
 mod services;
 mod sources;
+mod steering;
 #[cfg(test)]
 mod tests;
 mod timer;
@@ -30,7 +32,8 @@ use tokio::task::{coop, yield_now};
 
 pub(crate) use self::doorbell::Doorbell;
 use self::frames::Splitter;
-pub(crate) use self::listeners::{Listening, listen, listen_for, listen_locally};
+pub(crate) use self::handovers::{Arrival, Handovers};
+pub(crate) use self::listeners::{Listening, listen_locally, open_door};
 use self::services::Services;
 pub(crate) use self::sources::Sources;
 use crate::error::Error;
@@ -52,20 +55,34 @@ pub(crate) struct HostLink {
 }
 
 impl HostLink {
-    /// Makes the links in the order of [`LinkId::ALL`].
+    /// Makes the links in the order of [`LinkId::all`]. The first worker's accepts for all.
     pub(crate) fn all(
         host: &Arc<Host>,
+        workers: u8,
         listeners: Vec<Listening>,
         settings: Vec<(String, String)>,
-    ) -> io::Result<[Self; 3]> {
-        let (socks, listeners) = listeners
+    ) -> io::Result<Vec<Self>> {
+        host.handovers.set_workers(workers);
+        let mut shares = Vec::from_iter(LinkId::all(workers).map(|id| (id, Vec::new())));
+        // Each DTLS address has one socket for each worker, in their order.
+        let mut turns = (0..workers).cycle();
+        for (socket, door) in listeners {
+            let id = match door {
+                Door::Socks(_) => LinkId::Control,
+                Door::Dtls => LinkId::Worker(turns.next().unwrap_or(0)),
+                Door::Or | Door::Directory => LinkId::Worker(0),
+            };
+            if let Some((_, share)) = shares.get_mut(id.index()) {
+                share.push((socket, door));
+            }
+        }
+        let links = shares
             .into_iter()
-            .partition(|(_, door)| matches!(door, Door::Socks(_)));
-        let mut control = Self::new(host, LinkId::Control, socks)?;
+            .map(|(id, share)| Self::new(host, id, share));
+        let mut links = links.collect::<io::Result<Vec<_>>>()?;
+        let control = &mut links[LinkId::Control.index()];
         control.services.tell(&ToEnclave::Settings(settings));
-        let relay = Self::new(host, LinkId::Relay, listeners)?;
-        let jobs = Self::new(host, LinkId::Jobs, Vec::new())?;
-        Ok([control, relay, jobs])
+        Ok(links)
     }
 
     fn new(host: &Arc<Host>, id: LinkId, listeners: Vec<Listening>) -> io::Result<Self> {

@@ -245,16 +245,25 @@ impl Services {
         if self.takes_mail || self.id != LinkId::Control {
             self.listeners
                 .accept(cx, &self.host.log, |stream, peer, door| {
-                    self.connections
-                        .accept(stream, peer, door, &mut self.outbox);
+                    let is_shared = self.id != LinkId::Control;
+                    match is_shared.then(|| self.host.handovers.choose()) {
+                        Some(worker @ 1..) => {
+                            // If that fails, the connection closes.
+                            if let Ok(stream) = stream.into_std() {
+                                self.host.hand_over(worker, (stream, peer, door));
+                            }
+                        }
+                        _ => self
+                            .connections
+                            .accept(stream, peer, door, &mut self.outbox),
+                    }
                 });
         }
-        if rung && self.id == LinkId::Relay {
-            for (stream, peer) in self.host.take_handovers() {
-                // If that fails, the connection closes.
+        if let (true, LinkId::Worker(worker)) = (rung, self.id) {
+            for (stream, peer, door) in self.host.handovers.take(worker) {
                 if let Ok(stream) = TcpStream::from_std(stream) {
                     self.connections
-                        .accept(stream, peer, Door::Or, &mut self.outbox);
+                        .accept(stream, peer, door, &mut self.outbox);
                 }
             }
         }

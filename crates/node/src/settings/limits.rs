@@ -7,7 +7,7 @@ use super::{SettingsError, units};
 
 /// What C tor's `BandwidthRate` and `BandwidthBurst` are when they are not set.
 const UNLIMITED: u64 = 1 << 30;
-const LEAST_MEMORY: u64 = 16 << 20;
+pub(super) const LEAST_MEMORY: u64 = 16 << 20;
 
 /// Each overrides the consensus parameter of its own name.
 pub(super) const DEFENCES: [&str; 17] = [

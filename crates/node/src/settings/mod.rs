@@ -9,6 +9,7 @@ mod limits;
 mod options;
 mod ports;
 mod units;
+mod workers;
 
 use std::fmt;
 
@@ -22,8 +23,9 @@ use self::options::Options;
 pub use self::ports::Listener;
 use self::ports::Ports;
 pub use self::units::{bytes, seconds};
+use self::workers::Workers;
 
-const OPTIONS: [&str; 35] = [
+const OPTIONS: [&str; 36] = [
     "AccountingMax",
     "AccountingRule",
     "AccountingStart",
@@ -48,6 +50,7 @@ const OPTIONS: [&str; 35] = [
     "MaxMemInQueues",
     "MyFamily",
     "Nickname",
+    "NumCPUs",
     "ORPort",
     "PerConnBWBurst",
     "PerConnBWRate",
@@ -73,8 +76,12 @@ pub const LOCAL_ADDRESS: &str = "LocalAddress";
 /// Nor this, which is 1 once the relay is about to stop.
 pub const DRAINING: &str = "Draining";
 
+/// Nor this, for how many threads the machine can run at once.
+pub const PROCESSORS: &str = "Processors";
+
 /// The options that only the host adds.
-pub(crate) const ADDED_BY_HOST: [&str; 7] = [
+pub(crate) const ADDED_BY_HOST: [&str; 8] = [
+    PROCESSORS,
     DRAINING,
     LOCAL_ADDRESS,
     FAMILY_KEY,
@@ -101,6 +108,7 @@ pub struct Settings {
     config: Config,
     listeners: Vec<Listener>,
     memory: Option<usize>,
+    workers: Workers,
     offline_key: Option<OfflineKey>,
     prepares_upgrade: bool,
     authority: Option<AuthoritySettings>,
@@ -155,6 +163,7 @@ impl Settings {
             config,
             listeners: ports.listeners,
             memory: limits::memory(&options)?,
+            workers: Workers::read(&options)?,
             offline_key: options
                 .last(SIGNING_KEY, |text| Ok(offline_key(text)))?
                 .flatten(),
@@ -165,6 +174,14 @@ impl Settings {
     /// Where the host is to accept connections for the relay.
     pub fn listeners(&self) -> &[Listener] {
         &self.listeners
+    }
+
+    /// How many workers a relay that starts now has, with a heap of this size if that is fixed.
+    pub fn workers(&self, heap: Option<usize>) -> u8 {
+        match self.client {
+            Some(_) => 0,
+            None => self.workers.count(heap, self.config(heap).memory_limit),
+        }
     }
 
     /// An option that differs in `new`, and cannot change while the relay runs.
@@ -183,6 +200,7 @@ impl Settings {
                 was.testing_network != is.testing_network,
                 "TestingTorNetwork",
             ),
+            (self.workers.asked != new.workers.asked, "NumCPUs"),
             (was.authorities != is.authorities, "DirAuthority"),
             (was.is_bridge != is.is_bridge, "BridgeRelay"),
             (

@@ -5,6 +5,8 @@
 //! channels can be divided among workers without sharing anything.
 
 mod allowance;
+mod cells;
+mod corridor;
 mod offer;
 mod outbox;
 mod padding;
@@ -20,7 +22,9 @@ use rand::RngExt;
 use tor_cell::chancell::{CELL_DATA_LEN, ChanCmd, RawCellBody};
 
 use allowance::Allowance;
-use outbox::{Outbox, QUEUED_LEN, QueueKey};
+pub(crate) use cells::Spares;
+use corridor::Corridor;
+use outbox::{Outbox, QueueKey};
 use padding::Padding;
 pub(crate) use table::Channels;
 use upgrade::Upgrade;
@@ -64,7 +68,21 @@ pub(crate) struct Port {
     pub(crate) channel: ChannelKey,
     queue: QueueKey,
     side: Side,
-    is_stream: bool,
+    medium: Medium,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Medium {
+    Tls,
+    Stream,
+    Corridor,
+}
+
+impl Port {
+    /// Whether it leads to another worker.
+    pub(crate) fn is_in_corridor(self) -> bool {
+        self.medium == Medium::Corridor
+    }
 }
 
 /// What tells a circuit's cells from others' on a channel.
@@ -131,6 +149,7 @@ enum State {
         inbound: Option<Box<Inbound>>,
         writer: Box<RecordWriter>,
     },
+    Corridor(Box<Corridor>),
 }
 
 /// The receiving half, which is lent out so that its cells can go to any channel.
@@ -144,6 +163,20 @@ impl Channel {
         let is_hidden = cx.config.is_bridge && wanted.is_some();
         let own_addresses = (!is_hidden).then(|| cx.config.own_addresses());
         let handshake = Handshake::new(&cx.keys, wanted, address.ip(), own_addresses);
+        let state = State::Handshaking {
+            handshake: Some(handshake),
+            input: Vec::new(),
+        };
+        Self::with(cx, conn, address, wanted, state)
+    }
+
+    fn with(
+        cx: &mut Context,
+        conn: ConnId,
+        address: SocketAddr,
+        wanted: Option<WantedId>,
+        state: State,
+    ) -> Self {
         let now = cx.now.monotonic();
         Self {
             conn,
@@ -153,10 +186,7 @@ impl Channel {
             is_attested: false,
             handshakes_out: 0,
             is_vetted: false,
-            state: State::Handshaking {
-                handshake: Some(handshake),
-                input: Vec::new(),
-            },
+            state,
             circuits: HashMap::new(),
             last_found: None,
             upgrade: None,
@@ -170,11 +200,11 @@ impl Channel {
         }
     }
 
-    /// `None` until the handshake is over.
+    /// `None` until the handshake is over, and for a corridor.
     pub(crate) fn peer(&self) -> Option<&Peer> {
         match &self.state {
             State::Open { peer, .. } => Some(peer),
-            State::Handshaking { .. } => None,
+            _ => None,
         }
     }
 
@@ -254,7 +284,7 @@ impl Channel {
     pub(crate) fn lend_inbound(&mut self) -> Option<Box<Inbound>> {
         match &mut self.state {
             State::Open { inbound, .. } => inbound.take(),
-            State::Handshaking { .. } => None,
+            _ => None,
         }
     }
 
@@ -290,7 +320,11 @@ impl Channel {
     }
 
     fn unused_id(&self, cx: &mut Context) -> Option<u32> {
-        let half = u32::from(self.wanted.is_some()) << 31;
+        let has_upper_half = match &self.state {
+            State::Corridor(corridor) => cx.seat.index < corridor.worker,
+            _ => self.wanted.is_some(),
+        };
+        let half = u32::from(has_upper_half) << 31;
         (0..64)
             .map(|_| cx.rng.random_range(1..1 << 31) | half)
             .find(|id| !self.circuits.contains_key(id))
@@ -316,8 +350,7 @@ impl Channel {
         command: ChanCmd,
         body: &RawCellBody,
     ) {
-        cx.budget.queue(QUEUED_LEN);
-        self.outbox.push_urgent(cx.now, circuit_id, command, body);
+        self.outbox.push_urgent(cx, circuit_id, command, body);
         cx.sockets.schedule(self.conn);
     }
 
@@ -341,7 +374,9 @@ impl Channel {
             }
             let mut cells = 0;
             writer.write(out, |out| {
-                cells = self.outbox.pop(room.min(RECORD_CELLS), out, woken)
+                cells = self
+                    .outbox
+                    .pop(&mut cx.spares, room.min(RECORD_CELLS), out, woken)
             })?;
             cx.meter.count_written(cells * CELL_LEN);
             self.last_sent = cx.now.monotonic();
@@ -354,14 +389,14 @@ impl Channel {
         if self.vet(cx).is_err() {
             return false;
         }
+        self.outbox.decay(decay);
         let Some(peer) = self.peer() else {
-            return cx.now.since(self.created) < HANDSHAKE_TIMEOUT;
+            return self.is_corridor() || cx.now.since(self.created) < HANDSHAKE_TIMEOUT;
         };
         let idle_limit = match peer.id.is_some() && peer.is_canonical {
             true => Duration::from_secs(cx.params.relay_idle_seconds.into()),
             false => CLIENT_IDLE,
         };
-        self.outbox.decay(decay);
         self.offer_upgrade(cx);
         if self.circuit_count() == 0 {
             return cx.now.since(self.last_used) < idle_limit.mul_f32(self.patience);
@@ -386,6 +421,10 @@ impl Channel {
                 inbound.records.trim();
                 memory::CHANNEL + tables + inbound.records.held()
             }
+            State::Corridor(corridor) => {
+                corridor.trim();
+                0
+            }
             _ => 0,
         }
     }
@@ -393,10 +432,8 @@ impl Channel {
     /// Each queue's circuit (`None` for the channel's own), bytes and oldest cell's time. An
     /// unfinished handshake counts as a queue, so that silent connections crowd nobody out.
     pub(crate) fn backlog(&self) -> impl Iterator<Item = (Option<CircuitKey>, usize, Duration)> {
-        let handshake = self
-            .peer()
-            .is_none()
-            .then_some((None, memory::HANDSHAKE, self.created));
+        let is_shaking = matches!(self.state, State::Handshaking { .. });
+        let handshake = is_shaking.then_some((None, memory::HANDSHAKE, self.created));
         self.outbox.backlog().chain(handshake)
     }
 

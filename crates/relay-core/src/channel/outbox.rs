@@ -4,23 +4,26 @@
 //! stalled circuit holds up no other. The queue of a circuit that has a DTLS stream only feeds
 //! that stream, and the link does the choosing.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::time::Duration;
 
 use dtls_transport::{Link, StreamId};
 use slotmap::SlotMap;
 use tor_cell::chancell::{ChanCmd, RawCellBody};
 
+use super::cells::{Cells, Spares};
 use super::{STREAM_CELL_LEN, Slot};
-use crate::Now;
 use crate::circuit::CircuitKey;
-use crate::limits::memory;
-use crate::link::{CELL_LEN, RawCell};
+use crate::context::Context;
+use crate::link::CELL_LEN;
 
 /// The cells that one circuit sends before the choice is made again.
 const BURST: usize = 16;
 /// A closing circuit's cells still go out ahead of its DESTROY if they are no more than this.
 const LAST_WORDS: usize = 64;
+/// Nor if so many cells wait for that already.
+const MOST_URGENT: usize = 1024;
 /// Activity is counted in this fraction of a cell, so that it can decay smoothly.
 const CELL_WEIGHT: u64 = 1 << 16;
 
@@ -28,40 +31,36 @@ slotmap::new_key_type! {
     pub(super) struct QueueKey;
 }
 
-/// What one cell takes in a queue.
-pub(super) const QUEUED_LEN: usize = size_of::<Queued>();
-
-struct Queued {
-    cell: RawCell,
-    /// The monotonic clock, in seconds.
-    since: u32,
-}
-
 struct Queue {
     slot: Slot,
     circuit: CircuitKey,
-    cells: VecDeque<Queued>,
+    cells: Cells,
     activity: u64,
     /// The circuit has more to send, and wants to hear when the queue is this short.
-    wake_at: Option<usize>,
+    wake_at: Option<u32>,
+    /// Whether it is among those that wait for their turn.
+    is_listed: bool,
+    /// Whether the worker at the other end has asked for no more.
+    is_held: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Outbox {
     /// DESTROY and padding.
-    urgent: VecDeque<Queued>,
+    urgent: Cells,
     queues: SlotMap<QueueKey, Queue>,
-    /// The queues for TLS that are not empty, by activity.
-    waiting: BTreeSet<(u64, QueueKey)>,
+    /// The queues that are listed, by activity, among some that have closed.
+    waiting: BinaryHeap<Reverse<(u64, QueueKey)>>,
+    listed: usize,
     /// The queues whose streams may have room for their cells.
     ready: Vec<QueueKey>,
 }
 
 impl Outbox {
-    /// Whether nothing waits for TLS.
+    /// Whether nothing waits, other than for a stream.
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.waiting.is_empty() && self.urgent.is_empty()
+        self.listed == 0 && self.urgent.is_empty()
     }
 
     #[inline]
@@ -73,9 +72,11 @@ impl Outbox {
         self.queues.insert(Queue {
             slot,
             circuit,
-            cells: VecDeque::new(),
+            cells: Cells::default(),
             activity: 0,
             wake_at: None,
+            is_listed: false,
+            is_held: false,
         })
     }
 
@@ -87,12 +88,14 @@ impl Outbox {
         flush: bool,
         link: Option<&mut Link>,
     ) -> Option<Slot> {
-        let mut queue = self.queues.remove(key)?;
-        self.waiting.remove(&(queue.activity, key));
+        let queue = self.queues.remove(key)?;
+        self.listed -= usize::from(queue.is_listed);
         match (queue.slot, link, flush && queue.cells.len() <= LAST_WORDS) {
-            (Slot::Id(_), _, true) => self.urgent.extend(queue.cells),
+            (Slot::Id(_), _, true) if self.urgent.len() < MOST_URGENT => {
+                self.urgent.append(queue.cells)
+            }
             (Slot::Stream(stream), Some(link), true) => {
-                write(&mut queue.cells, LAST_WORDS, link, stream);
+                write(&queue.cells, LAST_WORDS, link, stream);
                 link.close(stream);
             }
             (Slot::Stream(stream), Some(link), false) => link.reset(stream),
@@ -110,26 +113,42 @@ impl Outbox {
         self.ready.push(key);
     }
 
+    /// Keeps a queue's cells back, or lets them go again.
+    pub(super) fn hold(&mut self, key: QueueKey, is_held: bool) {
+        if let Some(queue) = self.queues.get_mut(key) {
+            queue.is_held = is_held;
+            if !queue.cells.is_empty() {
+                self.listed += queue.list(key, &mut self.waiting);
+            }
+        }
+    }
+
     /// Gives the streams as many cells as they have room for, and says how many.
-    pub(super) fn feed(&mut self, link: &mut Link, woken: &mut Vec<CircuitKey>) -> usize {
+    pub(super) fn feed(
+        &mut self,
+        spares: &mut Spares,
+        link: &mut Link,
+        woken: &mut Vec<CircuitKey>,
+    ) -> usize {
         let mut moved = 0;
         for key in self.ready.drain(..) {
             if let Some(queue) = self.queues.get_mut(key)
                 && let Slot::Stream(stream) = queue.slot
             {
                 let room = link.room(stream) / STREAM_CELL_LEN;
-                moved += write(&mut queue.cells, room, link, stream);
+                write(&queue.cells, room, link, stream);
+                moved += queue.cells.discard(spares, room);
                 woken.extend(queue.wakes());
             }
         }
         moved
     }
 
-    /// Adds a cell and lends its body, unless the queue already holds `limit`.
+    /// As [`Cells::push`], unless the queue already holds `limit`.
     #[inline]
     pub(super) fn push(
         &mut self,
-        now: Now,
+        cx: &mut Context,
         key: QueueKey,
         command: ChanCmd,
         limit: usize,
@@ -138,31 +157,35 @@ impl Outbox {
             .queues
             .get_mut(key)
             .filter(|queue| queue.cells.len() < limit)?;
-        let circuit_id = match (queue.slot, queue.cells.is_empty()) {
-            (Slot::Id(id), false) => id,
-            (Slot::Id(id), true) => {
-                self.waiting.insert((queue.activity, key));
+        let circuit_id = match queue.slot {
+            Slot::Id(id) => {
+                self.listed += queue.list(key, &mut self.waiting);
                 id
             }
-            (Slot::Stream(_), is_first) => {
-                self.ready.extend(is_first.then_some(key));
+            Slot::Stream(_) => {
+                self.ready.extend(queue.cells.is_empty().then_some(key));
                 0
             }
         };
-        append(&mut queue.cells, now, circuit_id, command)
+        Some(queue.cells.push(cx, circuit_id, command))
     }
 
-    pub(super) fn push_urgent(&mut self, now: Now, id: u32, command: ChanCmd, body: &RawCellBody) {
-        if let Some(place) = append(&mut self.urgent, now, id, command) {
-            *place = *body;
-        }
+    pub(super) fn push_urgent(
+        &mut self,
+        cx: &mut Context,
+        id: u32,
+        command: ChanCmd,
+        body: &RawCellBody,
+    ) {
+        *self.urgent.push(cx, id, command) = *body;
     }
 
-    pub(super) fn room(&mut self, key: QueueKey, high_water: usize) -> usize {
+    #[inline]
+    pub(super) fn room(&mut self, key: QueueKey, high_water: u32) -> usize {
         let Some(queue) = self.queues.get_mut(key) else {
             return 0;
         };
-        let room = high_water.saturating_sub(queue.cells.len());
+        let room = (high_water as usize).saturating_sub(queue.cells.len());
         if room == 0 {
             queue.wake_at = Some(high_water / 2);
         }
@@ -172,26 +195,30 @@ impl Outbox {
     /// Moves up to `limit` cells to `out`, and says how many of them were of open circuits.
     pub(super) fn pop(
         &mut self,
+        spares: &mut Spares,
         limit: usize,
         out: &mut Vec<u8>,
         woken: &mut Vec<CircuitKey>,
     ) -> usize {
-        let urgent = take(&mut self.urgent, limit, out);
+        let urgent = self.urgent.take(spares, limit, out);
         let mut moved = urgent;
         while moved < limit
-            && let Some((_, key)) = self.waiting.pop_first()
-            && let Some(queue) = self.queues.get_mut(key)
+            && let Some(Reverse((_, key))) = self.waiting.pop()
         {
-            let burst = if self.waiting.is_empty() {
-                limit
-            } else {
-                BURST
+            let Some(queue) = self.queues.get_mut(key) else {
+                continue;
             };
-            let taken = take(&mut queue.cells, burst.min(limit - moved), out);
+            (queue.is_listed, self.listed) = (false, self.listed - 1);
+            let burst = match self.listed {
+                _ if queue.is_held => 0,
+                0 => limit,
+                _ => BURST,
+            };
+            let taken = queue.cells.take(spares, burst.min(limit - moved), out);
             moved += taken;
             queue.activity = queue.activity.saturating_add(taken as u64 * CELL_WEIGHT);
             if !queue.cells.is_empty() {
-                self.waiting.insert((queue.activity, key));
+                self.listed += queue.list(key, &mut self.waiting);
             }
             woken.extend(queue.wakes());
         }
@@ -203,8 +230,8 @@ impl Outbox {
         self.waiting.clear();
         for (key, queue) in &mut self.queues {
             queue.activity = (queue.activity as f64 * factor) as u64;
-            if !queue.cells.is_empty() && matches!(queue.slot, Slot::Id(_)) {
-                self.waiting.insert((queue.activity, key));
+            if queue.is_listed {
+                self.waiting.push(Reverse((queue.activity, key)));
             }
         }
     }
@@ -212,9 +239,10 @@ impl Outbox {
     /// Frees unused buffers. Gives the size of the table of queues, which cannot shrink.
     pub(super) fn trim(&mut self) -> usize {
         let queues = self.queues.values_mut().map(|queue| &mut queue.cells);
-        for cells in queues.chain([&mut self.urgent]) {
-            cells.shrink_to(2 * cells.len());
-        }
+        queues.chain([&mut self.urgent]).for_each(Cells::trim);
+        self.waiting
+            .retain(|Reverse((_, key))| self.queues.contains_key(*key));
+        self.waiting.shrink_to(2 * self.listed + 4);
         self.ready.retain(|key| self.queues.contains_key(*key));
         self.ready.shrink_to_fit();
         self.queues.capacity() * (size_of::<Queue>() + size_of::<QueueKey>())
@@ -228,77 +256,56 @@ impl Outbox {
         queues
             .chain([(None, &self.urgent)])
             .filter_map(|(circuit, cells)| {
-                let since = Duration::from_secs(cells.front()?.since.into());
-                Some((circuit, memory::reserved(cells), since))
+                let (bytes, since) = cells.backlog()?;
+                Some((circuit, bytes, since))
             })
     }
 }
 
 impl Queue {
+    /// Has it wait for its turn, unless it does already or is held. Says how many that adds.
+    #[inline]
+    fn list(&mut self, key: QueueKey, waiting: &mut BinaryHeap<Reverse<(u64, QueueKey)>>) -> usize {
+        if self.is_listed || self.is_held {
+            return 0;
+        }
+        self.is_listed = true;
+        waiting.push(Reverse((self.activity, key)));
+        1
+    }
+
     /// Its circuit, if that has been waiting for the room that there now is.
     #[inline]
     fn wakes(&mut self) -> Option<CircuitKey> {
-        let length = self.wake_at.take_if(|length| self.cells.len() <= *length);
-        length.map(|_| self.circuit)
+        let has_room = |length: &mut u32| self.cells.len() <= *length as usize;
+        self.wake_at.take_if(has_room).map(|_| self.circuit)
     }
-}
-
-#[inline]
-fn append(
-    cells: &mut VecDeque<Queued>,
-    now: Now,
-    circuit_id: u32,
-    command: ChanCmd,
-) -> Option<&mut RawCellBody> {
-    cells.push_back(Queued {
-        cell: [0; CELL_LEN],
-        since: now.monotonic().as_secs() as u32,
-    });
-    let [a, b, c, d, kind, body @ ..] = &mut cells.back_mut()?.cell;
-    [*a, *b, *c, *d] = circuit_id.to_be_bytes();
-    *kind = command.into();
-    Some(body)
-}
-
-fn take(cells: &mut VecDeque<Queued>, limit: usize, out: &mut Vec<u8>) -> usize {
-    let count = cells.len().min(limit);
-    if count > 0 {
-        cells
-            .range(..count)
-            .for_each(|queued| out.extend_from_slice(&queued.cell));
-        cells.drain(..count);
-    }
-    count
 }
 
 /// On a stream, a cell needs no circuit id.
-fn write(cells: &mut VecDeque<Queued>, limit: usize, link: &mut Link, stream: StreamId) -> usize {
-    let count = cells.len().min(limit);
-    let pieces = cells.range(..count);
+fn write(cells: &Cells, limit: usize, link: &mut Link, stream: StreamId) {
+    let cells = cells.peek(limit);
     link.write_each(
         stream,
-        pieces.map(|queued| &queued.cell[CELL_LEN - STREAM_CELL_LEN..]),
+        cells.map(|cell| &cell[CELL_LEN - STREAM_CELL_LEN..]),
     );
-    cells.drain(..count);
-    count
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::at;
+    use crate::testing::{at, config, keys};
 
     fn fill(outbox: &mut Outbox, queue: QueueKey, cells: usize) {
+        let cx = &mut Context::new(config(0), keys(0), at(0));
         for _ in 0..cells {
-            outbox
-                .push(at(0), queue, ChanCmd::RELAY, usize::MAX)
-                .unwrap();
+            outbox.push(cx, queue, ChanCmd::RELAY, usize::MAX).unwrap();
         }
     }
 
     fn pop_ids(outbox: &mut Outbox, limit: usize) -> Vec<u8> {
         let mut out = Vec::new();
-        outbox.pop(limit, &mut out, &mut Vec::new());
+        outbox.pop(&mut Spares::default(), limit, &mut out, &mut Vec::new());
         out.chunks(CELL_LEN).map(|cell| cell[3]).collect()
     }
 
@@ -314,5 +321,18 @@ mod tests {
         outbox.decay(0.0);
         fill(&mut outbox, quiet, 1);
         assert_eq!(pop_ids(&mut outbox, 1), [1]);
+    }
+
+    #[test]
+    fn a_queue_that_is_held_or_closed_is_passed_over() {
+        let mut outbox = Outbox::default();
+        let queues = [1, 2, 3].map(|id| outbox.open(Slot::Id(id), CircuitKey::default()));
+        queues.iter().for_each(|&queue| fill(&mut outbox, queue, 2));
+        outbox.hold(queues[0], true);
+        outbox.close(queues[1], false, None);
+        assert_eq!(pop_ids(&mut outbox, 9), [3, 3]);
+        assert!(outbox.is_empty());
+        outbox.hold(queues[0], false);
+        assert_eq!(pop_ids(&mut outbox, 9), [1, 1]);
     }
 }

@@ -9,9 +9,7 @@ use tor_cell::chancell::msg::DestroyReason;
 use tor_cell::chancell::{ChanCmd, RawCellBody};
 use tor_llcrypto::pk::rsa::RsaIdentity;
 
-use super::{
-    Attachment, Channel, ChannelKey, HANDSHAKE_WINDOW, MAX_AGE, Port, QUEUED_LEN, Side, Slot,
-};
+use super::{Attachment, Channel, ChannelKey, HANDSHAKE_WINDOW, MAX_AGE, Medium, Port, Side, Slot};
 use crate::circuit::CircuitKey;
 use crate::context::Context;
 use crate::limits::memory;
@@ -21,7 +19,9 @@ use crate::{Command, ConnId, Purpose};
 
 #[derive(Default)]
 pub(crate) struct Channels {
-    table: SlotMap<ChannelKey, Channel>,
+    pub(super) table: SlotMap<ChannelKey, Channel>,
+    /// By worker.
+    pub(super) corridors: Vec<Option<ChannelKey>>,
     /// The channels to each relay, open or being dialled.
     by_identity: HashMap<RsaIdentity, Vec<ChannelKey>>,
 }
@@ -109,6 +109,7 @@ impl Channels {
             Channel::new(cx, conn, address, Some(wanted))
         });
         self.by_identity.entry(wanted.rsa).or_default().push(key);
+        cx.seat.commons().add_channel(wanted.rsa, cx.seat.index);
         Some(key)
     }
 
@@ -122,6 +123,7 @@ impl Channels {
         let channel = self.table.get_mut(key)?;
         if let (None, Some(id)) = (channel.wanted, &link.peer.id) {
             self.by_identity.entry(id.rsa).or_default().push(key);
+            cx.seat.commons().add_channel(id.rsa, cx.seat.index);
         }
         Some(channel.open(cx, link))
     }
@@ -129,12 +131,14 @@ impl Channels {
     pub(crate) fn remove(&mut self, cx: &mut Context, key: ChannelKey) -> Option<Channel> {
         let channel = self.table.remove(key)?;
         if channel.is_limited {
-            cx.clients.disconnect(cx.now, channel.address.ip());
+            let clients = &mut cx.seat.commons().clients;
+            clients.disconnect(cx.now, channel.address.ip());
         }
         let proven = || Some(channel.peer()?.id?.rsa);
         if let Some(rsa) = channel.wanted.map(|wanted| wanted.rsa).or_else(proven)
             && let Some(keys) = self.by_identity.get_mut(&rsa)
         {
+            cx.seat.commons().remove_channel(&rsa, cx.seat.index);
             keys.retain(|&other| other != key);
             if keys.is_empty() {
                 self.by_identity.remove(&rsa);
@@ -176,13 +180,17 @@ impl Channels {
             channel: key,
             queue,
             side,
-            is_stream: matches!(slot, Slot::Stream(_)),
+            medium: match slot {
+                Slot::Stream(_) => Medium::Stream,
+                Slot::Id(_) if channel.is_corridor() => Medium::Corridor,
+                Slot::Id(_) => Medium::Tls,
+            },
         })
     }
 
     /// The circuit's stream, if it has one there.
     pub(crate) fn stream(&self, port: Port) -> Option<StreamId> {
-        let channel = port.is_stream.then(|| self.table.get(port.channel))??;
+        let channel = (port.medium == Medium::Stream).then(|| self.table.get(port.channel))??;
         match channel.outbox.slot(port.queue)? {
             Slot::Stream(stream) => Some(stream),
             Slot::Id(_) => None,
@@ -195,13 +203,16 @@ impl Channels {
             return;
         };
         // Nothing has left on a channel that is not open, so its peer has nothing to destroy.
-        let reason = reason.filter(|_| channel.peer().is_some());
+        let reason = reason.filter(|_| channel.peer().is_some() || channel.is_corridor());
         let flush = reason.is_some_and(|reason| reason != DestroyReason::RESOURCELIMIT);
         let link = channel.upgrade.as_mut().and_then(|upgrade| upgrade.link());
         match channel.outbox.close(port.queue, flush, link) {
             Some(Slot::Id(id)) => {
                 channel.circuits.remove(&id);
                 channel.last_found = None;
+                if let Some(corridor) = channel.corridor() {
+                    corridor.held.remove(&id);
+                }
                 if let Some(reason) = reason {
                     channel.send_now(cx, id, ChanCmd::DESTROY, reason.into());
                 }
@@ -218,9 +229,33 @@ impl Channels {
         channel.last_used = cx.now.monotonic();
     }
 
-    /// Queues a cell, and lends its zeroed body to be filled in.
     #[inline]
     pub(crate) fn push(
+        &mut self,
+        cx: &mut Context,
+        port: Port,
+        command: ChanCmd,
+        body: &RawCellBody,
+    ) -> Result<(), DestroyReason> {
+        *self.add_cell(cx, port, command)? = *body;
+        Ok(())
+    }
+
+    /// Queues a cell, and lends its zeroed body to be filled in.
+    #[inline]
+    pub(crate) fn push_blank(
+        &mut self,
+        cx: &mut Context,
+        port: Port,
+        command: ChanCmd,
+    ) -> Result<&mut RawCellBody, DestroyReason> {
+        let body = self.add_cell(cx, port, command)?;
+        body.fill(0);
+        Ok(body)
+    }
+
+    #[inline]
+    fn add_cell(
         &mut self,
         cx: &mut Context,
         port: Port,
@@ -230,27 +265,28 @@ impl Channels {
             .table
             .get_mut(port.channel)
             .ok_or(DestroyReason::CHANNEL_CLOSED)?;
-        let has_turn = match port.is_stream {
-            true => channel.outbox.has_cells_for_streams(),
-            false => !channel.outbox.is_empty(),
+        let has_turn = match port.medium {
+            Medium::Tls => !channel.outbox.is_empty(),
+            Medium::Stream => channel.outbox.has_cells_for_streams(),
+            Medium::Corridor => true,
         };
         if !has_turn {
             cx.sockets.schedule(channel.conn);
         }
-        cx.budget.queue(QUEUED_LEN);
         let limit = match port.side {
             Side::Previous => cx.params.max_queued_cells,
             Side::Next => cx.params.max_queued_outward,
         } as usize;
         channel
             .outbox
-            .push(cx.now, port.queue, command, limit)
+            .push(cx, port.queue, command, limit)
             .ok_or(DestroyReason::RESOURCELIMIT)
     }
 
     /// How many more cells an exit or a stream should queue. If none, the circuit is woken when that changes.
+    #[inline]
     pub(crate) fn room(&mut self, cx: &Context, port: Port) -> usize {
-        let high_water = cx.params.queue_high_water as usize;
+        let high_water = cx.params.queue_high_water;
         self.table
             .get_mut(port.channel)
             .map_or(0, |channel| channel.outbox.room(port.queue, high_water))

@@ -101,7 +101,7 @@ impl Channel {
         };
         let upgrade = self.upgrade.get_or_insert_default();
         if matches!(upgrade.stage, Stage::Resting) && cx.now.monotonic() >= upgrade.not_before {
-            let offer = endpoint.offer();
+            let offer = cx.seat.offer(&endpoint);
             upgrade.stage = Stage::Offered(offer.clone());
             self.propose(cx, &Proposal::Offer(port, offer));
         }
@@ -142,7 +142,7 @@ impl Channel {
                     self.propose(cx, &Proposal::End);
                     return Ok(());
                 }
-                (Role::Responder, endpoint.offer(), theirs)
+                (Role::Responder, cx.seat.offer(&endpoint), theirs)
             }
             (Proposal::Offer(..), Stage::Resting) => return Ok(()),
             _ => return Err(Ending::ByPeer),
@@ -246,7 +246,7 @@ impl Channel {
         } else {
             share.div_ceil(2)
         };
-        let cells = self.outbox.feed(link, woken);
+        let cells = self.outbox.feed(&mut cx.spares, link, woken);
         cx.meter.count_written(cells * CELL_LEN);
 
         let (now, mut total) = (cx.now.monotonic(), 0);

@@ -6,12 +6,13 @@ use tor_cell::chancell::msg::{Create2, Created2, DestroyReason};
 use tor_cell::relaycell::msg::{Extend2, Extended2, Truncated};
 use tor_linkspec::LinkSpec;
 
-use super::{Circuit, CircuitKey, Message, Next, Verdict, send_cell};
+use super::{Circuit, CircuitKey, Message, Next, Source, Verdict, send_cell};
 use crate::channel::Channels;
 use crate::context::Context;
 use crate::exit::is_private;
 use crate::link::WantedId;
 use crate::onion::Role;
+use crate::workers::{Note, Onward};
 
 impl Circuit {
     pub(crate) fn extend(
@@ -29,18 +30,31 @@ impl Circuit {
         let previous = channels
             .get_mut(self.previous.channel)
             .ok_or(DestroyReason::INTERNAL)?;
-        let previous_id = previous.peer().and_then(|peer| peer.id);
-        let loops = [previous_id, Some(cx.keys.credentials().id)];
-        if loops.iter().flatten().any(|id| wanted.overlaps(id)) {
+        let leads_back = matches!(self.source, Source::Relay(rsa, ed25519)
+            if wanted.rsa == rsa || wanted.ed25519 == Some(ed25519));
+        if leads_back || wanted.overlaps(&cx.keys.credentials().id) {
             return Err(DestroyReason::PROTOCOL);
         }
         previous.note_user_circuit(cx, self.previous.channel);
+        let is_attested = previous.is_attested;
 
-        // The cell waits in its queue if the channel is still being made.
-        let port = channels
-            .find_or_dial(cx, wanted, &addresses)
-            .and_then(|channel| channels.attach(cx, channel, key, None))
-            .ok_or(DestroyReason::RESOURCELIMIT)?;
+        let home = cx.seat.commons().home(&wanted.rsa);
+        let port = match home.filter(|&home| home != cx.seat.index) {
+            Some(worker) => channels.attach_across(cx, worker, key).inspect(|&port| {
+                let onward = Onward {
+                    wanted,
+                    addresses,
+                    source: self.source,
+                    is_attested,
+                };
+                channels.send_note(port, Note::Extend(onward.into()));
+            }),
+            // The cell waits in its queue if the channel is still being made.
+            None => channels
+                .find_or_dial(cx, wanted, &addresses)
+                .and_then(|channel| channels.attach(cx, channel, key, None)),
+        };
+        let port = port.ok_or(DestroyReason::RESOURCELIMIT)?;
         self.next = Next::Extending(port);
         send_cell(
             cx,

@@ -6,6 +6,7 @@ mod create;
 mod extend;
 mod message;
 mod padding;
+mod passage;
 mod vegas;
 
 use std::net::IpAddr;
@@ -17,12 +18,15 @@ use tor_cell::chancell::msg::{Created2, DestroyReason};
 use tor_cell::chancell::{ChanCmd, ChanMsg, RawCellBody};
 use tor_cell::relaycell::msg::{Sendme, SendmeTag};
 use tor_cell::relaycell::{RelayCmd, RelayMsg, StreamId};
+use tor_llcrypto::pk::ed25519::Ed25519Identity;
 use tor_llcrypto::pk::rsa::RsaIdentity;
 
 #[cfg(any(test, feature = "testing"))]
 pub(crate) use cipher::Layer;
-pub(crate) use cipher::{Binding, Cipher};
+pub(crate) use cipher::{Binding, Cipher, KeyCache};
 use congestion::Congestion;
+#[cfg(any(test, feature = "testing"))]
+pub(crate) use create::kdf_tor;
 pub(crate) use create::{Created, Onionskin, answer_fast};
 #[cfg(any(test, feature = "testing"))]
 pub(crate) use message::write as write_message;
@@ -56,7 +60,7 @@ pub(crate) type Circuits = SlotMap<CircuitKey, Circuit>;
 pub(crate) enum Source {
     /// Or a bridge, which passes for one.
     Client(IpAddr),
-    Relay(RsaIdentity),
+    Relay(RsaIdentity, Ed25519Identity),
 }
 
 /// What is left to do with a cell that a circuit has received.
@@ -70,9 +74,11 @@ pub(crate) enum Received<'a> {
 pub(crate) struct Circuit {
     pub(crate) previous: Port,
     next: Next,
-    /// `None` while a job works on the handshake.
+    /// `None` while a job works on the handshake, and in a passage.
     hop: Option<Box<Hop>>,
     early_cells: u8,
+    /// How often it has gone to another worker.
+    moves: u8,
     /// Its streams, once it has had any.
     pub(crate) edge: Option<EdgeKey>,
     pub(crate) source: Source,
@@ -106,6 +112,7 @@ impl Circuit {
             next: Next::None,
             hop: None,
             early_cells: 0,
+            moves: 0,
             edge: None,
             source,
             role: Role::Plain,
@@ -179,7 +186,9 @@ impl Circuit {
         cell: Cell<'a>,
     ) -> Verdict<Received<'a>> {
         let Some(hop) = &mut self.hop else {
-            return Err(DestroyReason::PROTOCOL);
+            return self
+                .hand_along(cx, channels, from, cell)
+                .map(|()| Received::Nothing);
         };
         match (from, cell.command, self.next) {
             (Side::Next, ChanCmd::RELAY, Next::Open(_)) => {
@@ -201,12 +210,15 @@ impl Circuit {
             // This includes RELAY_EARLY towards the client, by which circuits have been tagged.
             _ => return Err(DestroyReason::PROTOCOL),
         }
-        let Some(tag) = hop.cipher.decrypt(cell.command, cell.body) else {
+        let Some(tag) = hop
+            .cipher
+            .decrypt(&mut cx.key_cache, cell.command, cell.body)
+        else {
             if let Role::Joined(other) = self.role {
                 return Ok(Received::Crossing(other, cell.body));
             }
             let next = self.next().ok_or(DestroyReason::PROTOCOL)?;
-            *channels.push(cx, next, cell.command)? = *cell.body;
+            channels.push(cx, next, cell.command, cell.body)?;
             return Ok(Received::Nothing);
         };
         self.last_addressed = cx.now.monotonic();
@@ -243,9 +255,8 @@ impl Circuit {
             .as_mut()
             .ok_or(DestroyReason::INTERNAL)?
             .cipher
-            .encrypt(body);
-        *channels.push(cx, self.previous, ChanCmd::RELAY)? = *body;
-        Ok(())
+            .encrypt(&mut cx.key_cache, body);
+        channels.push(cx, self.previous, ChanCmd::RELAY, body)
     }
 
     /// Sends the client a message other than DATA.
@@ -334,7 +345,7 @@ impl Circuit {
         fill: impl FnOnce(&mut [u8]) -> usize,
     ) -> Verdict<SendmeTag> {
         let hop = self.hop.as_mut().ok_or(DestroyReason::INTERNAL)?;
-        let body = channels.push(cx, self.previous, ChanCmd::RELAY)?;
+        let body = channels.push_blank(cx, self.previous, ChanCmd::RELAY)?;
         message::write(
             hop.cipher.format(),
             body,
@@ -343,7 +354,7 @@ impl Circuit {
             &mut cx.rng,
             fill,
         );
-        Ok(hop.cipher.originate(body))
+        Ok(hop.cipher.originate(&mut cx.key_cache, body))
     }
 }
 
@@ -355,8 +366,7 @@ fn send_cell(
 ) -> Verdict {
     let command = message.cmd();
     let body = encode_fixed(message).ok_or(DestroyReason::PROTOCOL)?;
-    *channels.push(cx, port, command)? = body;
-    Ok(())
+    channels.push(cx, port, command, &body)
 }
 
 pub(crate) fn decode_cell<M: tor_cell::chancell::msg::Body>(body: &RawCellBody) -> Verdict<M> {
@@ -364,4 +374,6 @@ pub(crate) fn decode_cell<M: tor_cell::chancell::msg::Body>(body: &RawCellBody) 
         .map_err(|_| DestroyReason::PROTOCOL)
 }
 
-const _: () = assert!(size_of::<Circuit>() + size_of::<Hop>() <= crate::limits::memory::CIRCUIT);
+// The worker that has its previous hop also pays for its passages.
+const _: () =
+    assert!(4 * size_of::<Circuit>() + size_of::<Hop>() <= crate::limits::memory::CIRCUIT);

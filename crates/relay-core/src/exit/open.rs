@@ -33,17 +33,20 @@ impl Edge {
             Source::Client(_) if !is_directory => return Err(DestroyReason::PROTOCOL),
             Source::Client(address) => (Some(address), false),
             // So is one that makes up an identity to pass for a relay.
-            Source::Relay(id) => (
+            Source::Relay(id, _) => (
                 None,
                 cx.directory
                     .roster()
                     .is_none_or(|roster| roster.has_relay(&id)),
             ),
         };
-        if !cx
+        let mut commons = cx.seat.commons();
+        let openings = &mut self.openings;
+        let is_allowed = commons
             .clients
-            .may_open_stream(cx.now, &cx.params, &mut self.openings, client)
-        {
+            .may_open_stream(cx.now, &cx.params, openings, client);
+        drop(commons);
+        if !is_allowed {
             if cx.params.dos_stream_defense == CLOSE_CIRCUIT {
                 return Err(DestroyReason::RESOURCELIMIT);
             }

@@ -16,7 +16,8 @@ impl Bucket {
     /// Adds what has accrued.
     pub(crate) fn refill(&mut self, now: Now, rate: f64) {
         self.spent = (self.spent - now.since(self.updated).as_secs_f64() * rate).max(0.0);
-        self.updated = now.monotonic();
+        // Workers share buckets, and their clocks differ a little.
+        self.updated = self.updated.max(now.monotonic());
     }
 
     /// It is negative after an overdraft.

@@ -12,7 +12,7 @@ use crate::Now;
 pub(crate) const HANDSHAKE: usize = 96 * 1024;
 pub(crate) const CHANNEL: usize = 8 * 1024;
 pub(crate) const SESSION: usize = 48 * 1024;
-pub(crate) const CIRCUIT: usize = 4 * 1024;
+pub(crate) const CIRCUIT: usize = 2 * 1024;
 pub(crate) const STREAM: usize = 1024;
 
 /// What an audit counts for a buffer. One more item can double it, so that is paid for in advance.

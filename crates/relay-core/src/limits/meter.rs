@@ -27,6 +27,22 @@ pub(crate) struct Day {
     pub(crate) peak: u64,
 }
 
+/// Bytes read, and bytes written.
+#[derive(Default)]
+pub(crate) struct Tally([u64; 2]);
+
+impl Tally {
+    #[inline]
+    pub(crate) fn count_read(&mut self, bytes: usize) {
+        self.0[0] = self.0[0].saturating_add(bytes as u64);
+    }
+
+    #[inline]
+    pub(crate) fn count_written(&mut self, bytes: usize) {
+        self.0[1] = self.0[1].saturating_add(bytes as u64);
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Meter {
     second: u64,
@@ -37,14 +53,8 @@ pub(crate) struct Meter {
 }
 
 impl Meter {
-    #[inline]
-    pub(crate) fn count_read(&mut self, bytes: usize) {
-        self.current[0] = self.current[0].saturating_add(bytes as u64);
-    }
-
-    #[inline]
-    pub(crate) fn count_written(&mut self, bytes: usize) {
-        self.current[1] = self.current[1].saturating_add(bytes as u64);
+    pub(crate) fn add(&mut self, tally: Tally) {
+        self.current = [0, 1].map(|side| self.current[side].saturating_add(tally.0[side]));
     }
 
     pub(crate) fn advance(&mut self, now: Now) {
@@ -122,8 +132,7 @@ mod tests {
         let mut meter = Meter::default();
         meter.advance(at(0));
         for second in 1..=20 {
-            meter.count_read(if second == 7 { 14_000 } else { 4000 });
-            meter.count_written(9000);
+            meter.add(Tally([if second == 7 { 14_000 } else { 4000 }, 9000]));
             meter.advance(at(second));
         }
         assert_eq!(

@@ -1,5 +1,6 @@
 //! The limit on the bytes a second that the relay's sockets read and write.
 
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::Bucket;
@@ -46,6 +47,7 @@ impl RateLimit {
 pub(crate) struct Throttle {
     /// For all traffic, and for that of others.
     lanes: [Option<Lane>; 2],
+    pub(crate) pool: Option<Pool>,
     /// All bytes since the accounts last took them, read and written.
     pub(crate) uncounted: [u64; 2],
     /// The seconds in which each direction ran dry, and the last of them.
@@ -57,6 +59,31 @@ pub(crate) struct Throttle {
 struct Lane {
     limit: RateLimit,
     buckets: [Bucket; 2],
+    /// What has been spent from them, and not yet from the pool's.
+    unsettled: [f64; 2],
+}
+
+impl Lane {
+    #[inline]
+    fn spend(&mut self, direction: Direction, bytes: f64) {
+        self.buckets[direction as usize].spend(bytes);
+        self.unsettled[direction as usize] += bytes;
+    }
+}
+
+/// The true buckets of several workers, by lane and direction. Each spends from a copy, and
+/// settles once a turn unless another is doing so: nobody waits here.
+#[derive(Clone)]
+pub(crate) struct Pool {
+    buckets: Arc<Mutex<[[Bucket; 2]; 2]>>,
+    workers: usize,
+}
+
+impl Pool {
+    pub(crate) fn new(workers: usize) -> Self {
+        let buckets = Arc::default();
+        Self { buckets, workers }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -69,7 +96,11 @@ impl Throttle {
     pub(crate) fn set_limits(&mut self, limits: [Option<RateLimit>; 2]) {
         for (lane, limit) in self.lanes.iter_mut().zip(limits) {
             let buckets = lane.take().map(|lane| lane.buckets).unwrap_or_default();
-            *lane = limit.map(|limit| Lane { limit, buckets });
+            *lane = limit.map(|limit| Lane {
+                limit,
+                buckets,
+                unsettled: [0.0; 2],
+            });
         }
     }
 
@@ -83,14 +114,24 @@ impl Throttle {
                 self.seconds_reached[side] += 1;
             }
         }
-        for lane in self.lanes.iter_mut().flatten() {
+        for (index, lane) in self.lanes.iter_mut().enumerate() {
+            let Some(lane) = lane else { continue };
+            let mut pool = self
+                .pool
+                .as_ref()
+                .and_then(|pool| pool.buckets.try_lock().ok());
             for direction in [Direction::Read, Direction::Write] {
-                let ((rate, burst), bucket) = (
-                    lane.limit.of(direction),
-                    &mut lane.buckets[direction as usize],
-                );
+                let (side, (rate, burst)) = (direction as usize, lane.limit.of(direction));
+                let bucket = &mut lane.buckets[side];
+                if let Some(pool) = &pool {
+                    *bucket = pool[index][side];
+                    bucket.spend(std::mem::take(&mut lane.unsettled[side]));
+                }
                 bucket.forgive(burst + rate * LONGEST_DEBT);
                 bucket.refill(now, rate);
+            }
+            if let Some(pool) = &mut pool {
+                pool[index] = lane.buckets;
             }
         }
     }
@@ -99,7 +140,7 @@ impl Throttle {
     pub(crate) fn count(&mut self, direction: Direction, bytes: usize) {
         self.count_own(direction, bytes as u64);
         if let Some(lane) = &mut self.lanes[1] {
-            lane.buckets[direction as usize].spend(bytes as f64);
+            lane.spend(direction, bytes as f64);
         }
     }
 
@@ -114,7 +155,7 @@ impl Throttle {
     #[inline]
     pub(crate) fn count_cells(&mut self, bytes: usize) {
         for lane in self.lanes.iter_mut().flatten() {
-            lane.buckets[Direction::Read as usize].spend(bytes as f64);
+            lane.spend(Direction::Read, bytes as f64);
         }
     }
 
@@ -124,7 +165,7 @@ impl Throttle {
         let side = direction as usize;
         self.uncounted[side] = self.uncounted[side].saturating_add(bytes);
         if let Some(lane) = &mut self.lanes[0] {
-            lane.buckets[side].spend(bytes as f64);
+            lane.spend(direction, bytes as f64);
         }
     }
 
@@ -141,6 +182,7 @@ impl Throttle {
     /// are charged when they come, so all the windows together should fit in a burst.
     #[inline]
     pub(crate) fn read_window(&self, usual: usize, sockets: usize) -> Option<usize> {
+        let sockets = sockets * self.pool.as_ref().map_or(1, |pool| pool.workers);
         let window = |RateLimit { rate, burst }| {
             (rate / 32)
                 .min(burst / sockets.max(1) as u64)

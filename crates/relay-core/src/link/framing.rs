@@ -42,6 +42,10 @@ impl Reassembler {
         loop {
             let len = measure(input)?;
             if len > input.len() {
+                // Thousands of quiet channels should not each keep room for a record.
+                if input.is_empty() && self.partial.capacity() > 2 * CELL_LEN {
+                    self.partial = Vec::new();
+                }
                 self.partial.extend_from_slice(input);
                 return Ok(());
             }

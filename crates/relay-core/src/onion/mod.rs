@@ -31,6 +31,10 @@ pub(crate) enum Role {
     Waiting(Cookie),
     /// One half of a rendezvous.
     Joined(CircuitKey),
+    /// It only hands cells to and from another worker, perhaps for a client that is an enclave.
+    Passage {
+        is_attested: bool,
+    },
 }
 
 /// The circuits that other circuits can find.

@@ -90,8 +90,16 @@ impl Relay {
         Ok(())
     }
 
+    /// Takes a cell that has come from the network.
     #[inline]
-    pub(super) fn circuit_cell(
+    pub(super) fn circuit_cell(&mut self, attachment: Attachment, cell: Cell<'_>) -> Verdict {
+        self.take_cell(attachment, cell)?;
+        self.cx.meter.count_read(CELL_LEN);
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn take_cell(
         &mut self,
         Attachment { circuit: key, side }: Attachment,
         cell: Cell<'_>,
@@ -108,13 +116,16 @@ impl Relay {
                 other.pass_back(&mut self.cx, &mut self.channels, body)?;
             }
         }
-        self.cx.meter.count_read(CELL_LEN);
         Ok(())
     }
 
     /// Handles a message that is meant for this hop.
-    fn message(&mut self, key: CircuitKey, message: Message<'_>) -> Verdict {
+    pub(super) fn message(&mut self, key: CircuitKey, message: Message<'_>) -> Verdict {
+        let venue = self.venue_elsewhere(&message);
         let circuit = self.circuits.get_mut(key).ok_or(DestroyReason::INTERNAL)?;
+        if let Some(worker) = venue.filter(|_| circuit.is_unused()) {
+            return circuit.move_to(&mut self.cx, &mut self.channels, (key, worker), message);
+        }
         match (message.command, message.stream) {
             (command, stream) if !command.accepts_streamid_val(stream) => {
                 Err(DestroyReason::PROTOCOL)
@@ -134,7 +145,11 @@ impl Relay {
             (RelayCmd::EXTEND2, None) => {
                 circuit.extend(&mut self.cx, &mut self.channels, key, message)
             }
-            (RelayCmd::TRUNCATE, None) => circuit.truncate(&mut self.cx, &mut self.channels),
+            (RelayCmd::TRUNCATE, None) => {
+                circuit.truncate(&mut self.cx, &mut self.channels)?;
+                self.resume_feeders(key);
+                Ok(())
+            }
             (RelayCmd::PADDING_NEGOTIATE, None) => {
                 circuit.negotiate_padding(&mut self.cx, &mut self.channels, key, message)
             }
@@ -201,19 +216,27 @@ impl Relay {
         }
         let (address, cx) = (channel.address.ip(), &mut self.cx);
         let proven = channel.peer().and_then(|peer| peer.id);
-        let source = proven.map_or(Source::Client(address), |id| Source::Relay(id.rsa));
+        let source = proven.map_or(Source::Client(address), |id| {
+            Source::Relay(id.rsa, id.ed25519)
+        });
         if !cx.is_open_to_more() {
             return Err(DestroyReason::HIBERNATING);
         }
-        if channel.is_limited && !cx.clients.may_create_circuit(cx.now, &cx.params, address) {
+        let mut commons = cx.seat.commons();
+        if channel.is_limited
+            && !commons
+                .clients
+                .may_create_circuit(cx.now, &cx.params, address)
+        {
             return Err(DestroyReason::RESOURCELIMIT);
         }
         let needs_job = cell.command == ChanCmd::CREATE2;
         let is_too_busy =
             needs_job && (channel.handshakes_out >= MAX_HANDSHAKES || !cx.has_time_for_job());
         if needs_job {
-            cx.overload.count_handshake(cx.now, is_too_busy);
+            commons.overload.count_handshake(cx.now, is_too_busy);
         }
+        drop(commons);
         let is_refused = is_too_busy || !cx.budget.admit(memory::CIRCUIT);
         let kind = match (needs_job, cell.body[1]) {
             (false, _) => 0,

@@ -108,7 +108,7 @@ impl Relay {
         let circuit = self
             .circuits
             .get(edge.circuit)
-            .filter(|circuit| circuit.is_first_hop())?;
+            .filter(|circuit| circuit.is_first_hop() && !circuit.previous.is_in_corridor())?;
         self.channels.get_mut(circuit.previous.channel)?.is_attested = true;
         Some(())
     }
@@ -119,7 +119,8 @@ impl Relay {
             ..
         }) = self.cx.desk.close(ticket)
         {
-            self.cx.clients.disconnect(self.cx.now, address);
+            let clients = &mut self.cx.seat.commons().clients;
+            clients.disconnect(self.cx.now, address);
         }
     }
 

@@ -156,8 +156,8 @@ impl Relay {
         }
     }
 
-    /// The circuit's queues have room again, so the streams that feed them go on.
-    pub(super) fn resume_streams(&mut self, key: CircuitKey) {
+    /// The circuit's queues have room again, so the streams and workers that feed them go on.
+    pub(super) fn resume_feeders(&mut self, key: CircuitKey) {
         let Some(circuit) = self.circuits.get(key) else {
             return;
         };
@@ -165,6 +165,7 @@ impl Relay {
             .into_iter()
             .flatten()
         {
+            self.channels.ask_to_hold(port, false);
             if let Some(stream) = self.channels.stream(port) {
                 self.reading.put_off(port.channel, stream);
             }
@@ -173,7 +174,7 @@ impl Relay {
 
     /// Where a circuit's cells from one side go, unless it ends here.
     #[inline]
-    fn onward(&self, key: CircuitKey, from: Side) -> Option<Port> {
+    pub(super) fn onward(&self, key: CircuitKey, from: Side) -> Option<Port> {
         let circuit = self.circuits.get(key)?;
         match (from, circuit.role) {
             (Side::Next, _) => Some(circuit.previous),

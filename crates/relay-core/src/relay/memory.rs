@@ -10,11 +10,12 @@ use crate::context::Timer;
 use crate::directory::Ticket;
 use crate::limits::memory;
 use crate::link::RelayId;
+use crate::onion::Role;
 use crate::sockets::Owner;
 use crate::{ConnId, Notice};
 
 /// A channel with this much in circuits, from anyone but a listed relay, goes when room runs out.
-const HOARD: usize = 256 * memory::CIRCUIT;
+const HOARD: usize = 512 * memory::CIRCUIT;
 
 /// What has to be closed to free a queue.
 #[derive(Clone, Copy)]
@@ -38,7 +39,9 @@ impl Relay {
     /// oldest data, which is what defeats a client that asks and never reads (Jansen et al., "The
     /// Sniper Attack"). Attested clients go last.
     pub(super) fn audit(&mut self) {
-        let mut fixed = self.circuits.len() * memory::CIRCUIT;
+        let mut fixed = (self.circuits.len() - self.guests) * memory::CIRCUIT;
+        // What nothing can be closed to free.
+        let mut other = self.cx.spares.trim();
         let (mut queues, mut hoarders) = (Vec::new(), Vec::new());
         for (key, channel) in self.channels.iter_mut() {
             let own = channel.trim();
@@ -51,6 +54,7 @@ impl Relay {
                     .is_some_and(|roster| roster.has_relay(&id.rsa))
             };
             if share > HOARD
+                && !channel.is_corridor()
                 && !channel
                     .peer()
                     .and_then(|peer| peer.id)
@@ -58,13 +62,13 @@ impl Relay {
             {
                 hoarders.push((!channel.is_attested, share, key));
             }
-            queues.extend(channel.backlog().map(|(circuit, bytes, since)| {
-                (
-                    since,
-                    bytes,
-                    circuit.map_or(Holder::Channel(key), Holder::Circuit),
-                )
-            }));
+            for (circuit, bytes, since) in channel.backlog() {
+                match circuit {
+                    Some(circuit) => queues.push((since, bytes, Holder::Circuit(circuit))),
+                    None if channel.is_corridor() => other += bytes,
+                    None => queues.push((since, bytes, Holder::Channel(key))),
+                }
+            }
             let streams = channel.link().into_iter().flat_map(|link| link.backlog());
             queues.extend(
                 streams.map(|(stream, bytes, since)| (since, bytes, Holder::Stream(key, stream))),
@@ -106,7 +110,7 @@ impl Relay {
             fixed = fixed.saturating_sub(share);
             closed += 1;
         }
-        let mut total = fixed + queues.iter().map(|(_, bytes, _)| bytes).sum::<usize>();
+        let mut total = fixed + other + queues.iter().map(|(_, bytes, _)| bytes).sum::<usize>();
         if total > self.cx.budget.target() {
             queues.sort_by_cached_key(|&(since, bytes, holder)| {
                 (
@@ -129,23 +133,25 @@ impl Relay {
         self.cx.budget.audited(total, fixed);
         self.cx.counts.memory = total as u64;
         if self.cx.budget.is_crowded() {
-            self.cx.overload.note(self.cx.now);
+            self.cx.note_overload();
             if !was_crowded {
                 self.cx.notify(Notice::MemoryFull);
             }
         }
         if closed > 0 {
-            self.cx.overload.note(self.cx.now);
+            self.cx.note_overload();
             self.cx.notify(Notice::MemoryShed { closed });
         }
     }
 
     fn is_attested(&mut self, holder: Holder) -> bool {
         let channel = match holder {
-            Holder::Circuit(key) => self
-                .circuits
-                .get(key)
-                .map(|circuit| circuit.previous.channel),
+            Holder::Circuit(key) => match self.circuits.get(key) {
+                Some(circuit) if circuit.role == (Role::Passage { is_attested: true }) => {
+                    return true;
+                }
+                circuit => circuit.map(|circuit| circuit.previous.channel),
+            },
             Holder::Channel(key) | Holder::Socket(_, Owner::Channel(key)) => Some(key),
             _ => None,
         };

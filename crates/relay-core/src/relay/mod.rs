@@ -4,6 +4,7 @@ mod cells;
 mod directory;
 mod dtls;
 mod memory;
+mod parcels;
 mod presence;
 mod quota;
 mod statistics;
@@ -21,17 +22,17 @@ use tor_cell::chancell::msg::DestroyReason;
 
 use self::dtls::Reading;
 use self::presence::Presence;
-use self::quota::Books;
 pub use self::statistics::{QuotaUse, Statistics};
 use crate::channel::{ChannelKey, Channels};
 use crate::circuit::{CircuitKey, Circuits};
 use crate::context::Context;
 use crate::exit::{Edge, EdgeKey, Nonce};
 use crate::job::Outcome;
-use crate::limits::Direction;
+use crate::limits::{Direction, Pool};
 use crate::link::{Progress, StepOutcome};
-use crate::onion::{Meetings, Venue};
+use crate::onion::{Meetings, OnionDescriptors, Venue};
 use crate::sockets::Owner;
+use crate::workers::{MAX_WORKERS, Seat};
 use crate::{
     Answer, CloseReason, Command, Config, ConfigError, ConnId, Event, Keys, LookupError, Now,
     QueryId,
@@ -48,7 +49,8 @@ pub struct Relay {
     conflux_sets: HashMap<Nonce, EdgeKey>,
     meetings: Meetings,
     presence: Presence,
-    books: Books,
+    /// How many of the circuits come from another worker, which counts them.
+    guests: usize,
     reading: Reading,
     /// The edges that may have something to send.
     to_flush: Vec<EdgeKey>,
@@ -62,16 +64,51 @@ pub struct Relay {
 impl Relay {
     /// Makes a relay with no connections and no directory.
     pub fn new(config: Config, keys: Keys, now: Now) -> Result<Self, ConfigError> {
+        Self::start(Context::new(config.clone(), keys, now), config)
+    }
+
+    /// Makes one relay out of `count` workers, each for a thread of its own. There are at least
+    /// one and at most [`MAX_WORKERS`].
+    ///
+    /// Drive each as you would a whole relay, and besides:
+    ///
+    /// - Give each new connection to any one. Connections and look-ups are numbered by each apart.
+    /// - Give a datagram to the one whose index is its first byte, modulo their number.
+    /// - Give all of them each new configuration, [`Event::Keys`] and [`Event::Directory`].
+    /// - Carry out [`Command::Pass`].
+    ///
+    /// They share the limits on rates and on clients, and the quota. Each has an equal part of
+    /// [`Config::memory_limit`].
+    pub fn workers(
+        config: Config,
+        keys: Keys,
+        now: Now,
+        count: usize,
+    ) -> Result<Vec<Self>, ConfigError> {
+        let first = Seat::first(count.clamp(1, MAX_WORKERS), now);
+        let descriptors = OnionDescriptors::new(config.memory_limit / 5);
+        let pool = (first.count > 1).then(|| Pool::new(first.count));
+        let start = |index| {
+            let mut cx = Context::new(config.clone(), keys.clone(), now);
+            (cx.seat, cx.onion_descriptors) = (first.beside(index), descriptors.clone());
+            cx.sockets.throttle.pool = pool.clone();
+            Self::start(cx, config.clone())
+        };
+        (0..first.count).map(start).collect()
+    }
+
+    fn start(mut cx: Context, config: Config) -> Result<Self, ConfigError> {
+        let now = cx.now;
         let mut relay = Self {
-            cx: Context::new(config.clone(), keys, now),
+            channels: Channels::new(&mut cx),
+            cx,
             config: config.clone(),
-            channels: Channels::default(),
             circuits: SlotMap::default(),
             edges: SlotMap::default(),
             conflux_sets: HashMap::new(),
             meetings: Meetings::default(),
             presence: Presence::new(now),
-            books: Books::new(now),
+            guests: 0,
             reading: Reading::default(),
             to_flush: Vec::new(),
             woken: Vec::new(),
@@ -79,7 +116,6 @@ impl Relay {
             last_refusals_told: None,
             refusals_told: [0; 3],
         };
-        relay.cx.meter.advance(now);
         relay.set_config(now, config)?;
         Ok(relay)
     }
@@ -99,9 +135,9 @@ impl Relay {
             .throttle
             .set_limits([config.bandwidth, config.relay_bandwidth]);
         self.cx.sockets.refill(self.cx.now);
-        self.cx.budget.set_limit(config.memory_limit);
         self.config = config;
         self.complete_config();
+        self.cx.budget.set_limit(self.cx.config.memory_limit);
         self.cx.update_params();
         self.realign_quota();
         if self.config.is_draining {
@@ -124,6 +160,7 @@ impl Relay {
             Event::Received(conn, bytes) => self.received(conn, bytes),
             Event::Sent(conn, bytes) => self.cx.sockets.sent(conn, bytes),
             Event::Datagram(from, datagram) => self.datagram(from, datagram),
+            Event::Parcel(parcel) => _ = self.read_parcel(parcel),
             Event::Closed(conn, why) => self.closed(conn, why),
             Event::AcceptedDirectory(conn, peer) => self.accept_request(conn, peer),
             Event::Resolved(query, answer) => self.resolved(query, &answer),
@@ -157,7 +194,12 @@ impl Relay {
         loop {
             self.read_streams();
             self.flush_edges();
-            let (conn, share) = self.cx.sockets.next_scheduled()?;
+            let Some((conn, share)) = self.cx.sockets.next_scheduled() else {
+                match self.send_parcels() {
+                    true => continue,
+                    false => return None,
+                }
+            };
             let bytes = self.transmit(conn, share, out) + out.len() - start;
             if bytes > 0 {
                 self.cx.sockets.transmitted(conn, bytes, share);
@@ -172,6 +214,12 @@ impl Relay {
     pub fn poll_command(&mut self) -> Option<Command> {
         self.start_errand();
         self.cx.sockets.commands.pop_front()
+    }
+
+    /// Not even a passage.
+    #[cfg(any(test, feature = "testing"))]
+    pub(crate) fn has_no_circuits(&self) -> bool {
+        self.circuits.is_empty() && self.guests == 0
     }
 
     fn connected(&mut self, conn: ConnId) {
@@ -206,7 +254,7 @@ impl Relay {
     fn closed(&mut self, conn: ConnId, why: CloseReason) {
         if let Some(owner) = self.cx.sockets.closed(conn) {
             if why == CloseReason::Exhausted {
-                self.cx.overload.note(self.cx.now);
+                self.cx.note_overload();
             }
             self.disconnected(owner, why);
         }
@@ -329,10 +377,7 @@ impl Relay {
         if let Some(socket) = self.cx.sockets.get_mut(channel.conn) {
             socket.send_credit -= out.len() - start;
         }
-        while let Some(circuit) = self.woken.pop() {
-            self.wake(circuit);
-            self.resume_streams(circuit);
-        }
+        self.wake_all();
         if let Err(error) = outcome {
             self.close_channel(key, Some(error));
         }
@@ -367,6 +412,14 @@ impl Relay {
     fn wake(&mut self, circuit: CircuitKey) {
         if let Some(edge) = self.circuits.get(circuit).and_then(|circuit| circuit.edge) {
             self.with_edge(edge, |_, _| ());
+        }
+    }
+
+    #[inline]
+    fn wake_all(&mut self) {
+        while let Some(circuit) = self.woken.pop() {
+            self.wake(circuit);
+            self.resume_feeders(circuit);
         }
     }
 

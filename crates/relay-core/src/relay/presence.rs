@@ -18,10 +18,9 @@ const RECHECK: Duration = Duration::from_secs(15 * 60);
 const PATIENCE: u32 = 7;
 
 pub(super) struct Presence {
+    /// Those that this worker goes by.
     found: FoundAddresses,
-    /// By IPv4 and by IPv6.
-    is_reachable: [bool; 2],
-    /// `None` if every address is configured.
+    /// `None` if every address is configured, or another worker does the searching.
     pub(super) next_search: Option<Duration>,
     /// Those made since an address was last found.
     searches: u32,
@@ -33,7 +32,6 @@ impl Presence {
     pub(super) fn new(now: Now) -> Self {
         Self {
             found: FoundAddresses::default(),
-            is_reachable: [false; 2],
             next_search: Some(now.monotonic()),
             searches: 0,
             query: None,
@@ -47,13 +45,18 @@ impl Relay {
     pub(super) fn complete_config(&mut self) {
         let before: Vec<_> = self.cx.config.orports().collect();
         self.cx.config = self.config.completed(self.presence.found);
+        self.cx.config.memory_limit /= self.cx.seat.count;
+        if !self.cx.seat.is_first() {
+            self.presence.next_search = None;
+            return;
+        }
         for orport in self
             .cx
             .config
             .orports()
             .filter(|orport| !before.contains(orport))
         {
-            self.presence.is_reachable[usize::from(orport.is_ipv6())] = false;
+            self.cx.seat.commons().is_reachable[usize::from(orport.is_ipv6())] = false;
         }
         let has_open_address = self
             .config
@@ -61,6 +64,12 @@ impl Relay {
             .any(|orport| orport.ip().is_unspecified());
         let due = self.presence.next_search.unwrap_or(self.cx.now.monotonic());
         self.presence.next_search = has_open_address.then_some(due);
+    }
+
+    pub(super) fn follow_addresses(&mut self, found: FoundAddresses) {
+        if std::mem::replace(&mut self.presence.found, found) != found {
+            self.complete_config();
+        }
     }
 
     /// Asks the DNS for our addresses, or dials an authority, whose NETINFO will name one.
@@ -156,6 +165,7 @@ impl Relay {
         let is_usable =
             !address.is_unspecified() && (self.config.testing_network || !is_private(address));
         if !is_usable
+            || !self.cx.seat.is_first()
             || !self.config.orports().any(is_open)
             || self.cx.config.own_addresses().contains(&address)
         {
@@ -165,6 +175,7 @@ impl Relay {
             IpAddr::V4(address) => self.presence.found.ipv4 = Some(address),
             IpAddr::V6(address) => self.presence.found.ipv6 = Some(address),
         }
+        self.cx.seat.commons().found = self.presence.found;
         self.complete_config();
         self.cx.notify(Notice::AddressFound { address });
         self.report();
@@ -173,16 +184,15 @@ impl Relay {
     /// A relay at `address` has dialled us and made a circuit, as the self-test asks one to.
     pub(super) fn reached_from(&mut self, address: IpAddr) {
         let family = usize::from(address.is_ipv6());
-        if !self.presence.is_reachable[family]
-            && (self.config.testing_network || !is_private(address))
+        if (self.config.testing_network || !is_private(address))
             && let Some(orport) = self
                 .cx
                 .config
                 .orports()
                 .nth(family)
                 .filter(|orport| !orport.ip().is_unspecified())
+            && !std::mem::replace(&mut self.cx.seat.commons().is_reachable[family], true)
         {
-            self.presence.is_reachable[family] = true;
             if !self.config.assume_reachable {
                 self.cx.notify(Notice::Reachable { orport });
             }
@@ -192,17 +202,22 @@ impl Relay {
 
     /// What [`Command::Report`] would say now. A new agent needs this before its first descriptor.
     pub fn current_report(&self) -> Report {
+        let commons = self.cx.seat.commons();
         Report {
-            history: self.cx.meter.history.clone(),
-            found: self.presence.found,
-            is_reachable: self.presence.is_reachable,
-            wakefulness: self.cx.wakefulness,
-            overload: self.cx.overload.recent(self.cx.now),
+            history: commons.meter.history.clone(),
+            found: commons.found,
+            is_reachable: commons.is_reachable,
+            wakefulness: commons.books.state,
+            overload: commons.overload.recent(self.cx.now),
         }
     }
 
-    /// Tells the directory agent, if anything has changed.
+    /// Tells the directory agent, if anything has changed. Two workers' reports could overtake
+    /// each other, so what the others find waits for the first one's next sweep.
     pub(super) fn report(&mut self) {
+        if !self.cx.seat.is_first() {
+            return;
+        }
         let report = self.current_report();
         if self.presence.reported.as_ref() != Some(&report) {
             self.presence.reported = Some(report.clone());

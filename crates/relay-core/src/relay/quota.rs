@@ -1,105 +1,77 @@
 //! Hibernating when the quota is used up, and keeping the counts across restarts.
 
-use std::time::Duration;
+use std::mem;
 
 use super::Relay;
-use crate::limits::{Ledger, Wakefulness, read_history, write_history};
-use crate::{Command, HistoryError, Notice, Now};
-
-const STORE_INTERVAL: Duration = Duration::from_secs(600);
-/// The history is also stored after this fraction of a quota, which is all that a crash forgets.
-const STORE_FRACTION: u64 = 100;
-
-pub(super) struct Books {
-    pub(super) ledger: Ledger,
-    last_stored: Duration,
-    unstored_bytes: u64,
-}
-
-impl Books {
-    pub(super) fn new(now: Now) -> Self {
-        Self {
-            ledger: Ledger::default(),
-            last_stored: now.monotonic(),
-            unstored_bytes: 0,
-        }
-    }
-}
+use crate::limits::{Wakefulness, read_history, write_history};
+use crate::{Command, HistoryError};
 
 impl Relay {
-    /// Takes back the last record of [`Command::Store`], before any event.
+    /// Takes back the last record of [`Command::Store`], before any event. Give it to
+    /// every worker.
     pub fn restore(&mut self, record: &[u8]) -> Result<(), HistoryError> {
-        (self.cx.meter.history, self.books.ledger) = read_history(record)?;
-        self.cx.meter.history.turn_to(self.cx.now);
+        let mut commons = self.cx.seat.commons();
+        (commons.meter.history, commons.books.ledger) = read_history(record)?;
+        commons.meter.history.turn_to(self.cx.now);
+        drop(commons);
         self.realign_quota();
         Ok(())
     }
 
     pub(super) fn realign_quota(&mut self) {
         if let Some(quota) = &self.config.accounting {
-            self.books.ledger.realign(self.cx.now, quota);
+            let ledger = &mut self.cx.seat.commons().books.ledger;
+            ledger.realign(self.cx.now, quota);
         }
-        self.update_quota();
+        self.settle();
         self.report();
     }
 
-    pub(super) fn update_quota(&mut self) {
-        let (now, books) = (self.cx.now, &mut self.books);
-        let bytes = std::mem::take(&mut self.cx.sockets.throttle.uncounted);
-        books.unstored_bytes = bytes
-            .into_iter()
-            .fold(books.unstored_bytes, u64::saturating_add);
-        let quota = self.config.accounting.as_ref();
-        let state = quota.map_or(Wakefulness::Awake, |quota| {
-            books.ledger.update(now, quota, bytes)
-        });
-        if quota.is_some_and(|quota| books.unstored_bytes > quota.max / STORE_FRACTION) {
+    /// Gives the commons this worker's counts, and follows what has changed there.
+    pub(super) fn settle(&mut self) {
+        let (counts, cx) = (self.own_statistics(), &mut self.cx);
+        let mut commons = cx.seat.commons();
+        if cx.now.monotonic() >= commons.now.monotonic() {
+            commons.now = cx.now;
+        }
+        let (now, quota) = (commons.now, self.config.accounting.as_ref());
+        commons.counts[cx.seat.index] = counts;
+        commons.meter.add(mem::take(&mut cx.meter));
+        commons.meter.advance(now);
+        let bytes = mem::take(&mut cx.sockets.throttle.uncounted);
+        let news = commons.books.update(now, quota, bytes);
+        let is_due = commons.books.are_due(now, quota);
+        let (state, found) = (commons.books.state, commons.found);
+        drop(commons);
+
+        self.follow_addresses(found);
+        let has_changed = mem::replace(&mut self.cx.wakefulness, state) != state;
+        if has_changed && state == Wakefulness::Asleep {
+            self.close_everything();
+        }
+        if is_due || news.is_some() {
             self.store_history();
         }
-        if std::mem::replace(&mut self.cx.wakefulness, state) == state {
-            return;
+        if let Some(news) = news {
+            self.cx.notify(news);
+            self.report();
         }
-        let ledger = &self.books.ledger;
-        let until = if now.unix() < ledger.wakes {
-            ledger.wakes
-        } else {
-            ledger.period.end
-        };
-        let (is_asleep, remaining) = (
-            state == Wakefulness::Asleep,
-            Duration::from_secs(until.saturating_sub(now.unix())),
-        );
-        self.cx.notify(match state {
-            Wakefulness::Awake => Notice::Awake,
-            _ => Notice::Hibernating {
-                is_asleep,
-                remaining,
-            },
-        });
-        if is_asleep {
-            let channels: Vec<_> = self.channels.iter_mut().map(|(key, _)| key).collect();
-            channels
-                .into_iter()
-                .for_each(|key| self.close_channel(key, None));
-            self.cx
-                .desk
-                .tickets()
-                .into_iter()
-                .for_each(|ticket| self.abort_request(ticket));
-        }
-        self.store_history();
-        self.report();
     }
 
-    pub(super) fn store_history_if_due(&mut self) {
-        if self.cx.now.since(self.books.last_stored) >= STORE_INTERVAL {
-            self.store_history();
+    fn close_everything(&mut self) {
+        for key in Vec::from_iter(self.channels.iter_mut().map(|(key, _)| key)) {
+            self.close_channel(key, None);
+        }
+        for ticket in self.cx.desk.tickets() {
+            self.abort_request(ticket);
         }
     }
 
     pub(super) fn store_history(&mut self) {
-        (self.books.last_stored, self.books.unstored_bytes) = (self.cx.now.monotonic(), 0);
-        let record = write_history(&self.cx.meter.history, &self.books.ledger);
+        let mut commons = self.cx.seat.commons();
+        commons.books.stored(self.cx.now);
+        let record = write_history(&commons.meter.history, &commons.books.ledger);
+        drop(commons);
         self.cx.command(Command::Store(record));
     }
 }

@@ -48,24 +48,54 @@ pub struct QuotaUse {
 }
 
 impl Relay {
-    /// Its counts, for an operator's graphs.
+    /// Its counts, for an operator's graphs. Any worker gives those of all, though the others'
+    /// may be ten seconds old.
     pub fn statistics(&self) -> Statistics {
-        let (cx, ledger) = (&self.cx, &self.books.ledger);
+        let (cx, mut all) = (&self.cx, self.own_statistics());
+        let commons = cx.seat.commons();
+        for (worker, counts) in commons.counts.iter().enumerate() {
+            if worker != cx.seat.index {
+                all.add(counts);
+            }
+        }
+        let (ledger, state) = (&commons.books.ledger, commons.books.state);
         let quota = self.config.accounting.map(|quota| QuotaUse {
             times: [ledger.period.start, ledger.wakes, ledger.period.end]
                 .map(|time| UNIX_EPOCH + Duration::from_secs(time.min(1 << 40))),
             used: ledger.bytes,
             left: ledger.left(&quota),
-            is_hibernating: cx.wakefulness != Wakefulness::Awake,
-            is_asleep: cx.wakefulness == Wakefulness::Asleep,
+            is_hibernating: state != Wakefulness::Awake,
+            is_asleep: state == Wakefulness::Asleep,
         });
         Statistics {
-            circuits: self.circuits.len() as u64,
-            refused: cx.clients.refused,
-            throttled: cx.sockets.throttle.seconds_reached,
-            is_overloaded: cx.overload.recent(cx.now).is_some(),
+            refused: commons.clients.refused,
+            is_overloaded: commons.overload.recent(cx.now).is_some(),
             quota,
-            ..cx.counts.clone()
+            ..all
         }
+    }
+
+    pub(super) fn own_statistics(&self) -> Statistics {
+        Statistics {
+            circuits: (self.circuits.len() - self.guests) as u64,
+            throttled: self.cx.sockets.throttle.seconds_reached,
+            ..self.cx.counts.clone()
+        }
+    }
+}
+
+impl Statistics {
+    /// Adds what another worker counts for itself.
+    fn add(&mut self, other: &Self) {
+        self.circuits += other.circuits;
+        self.memory += other.memory;
+        self.shed += other.shed;
+        for kind in 0..3 {
+            self.streams[kind] += other.streams[kind];
+            self.handshakes[kind] =
+                [0, 1].map(|at| self.handshakes[kind][at] + other.handshakes[kind][at]);
+        }
+        // The limit is the same one for all.
+        self.throttled = [0, 1].map(|side| self.throttled[side].max(other.throttled[side]));
     }
 }

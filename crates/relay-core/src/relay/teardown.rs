@@ -20,6 +20,7 @@ impl Relay {
         let Some(mut circuit) = self.circuits.remove(key) else {
             return;
         };
+        self.guests -= usize::from(circuit.previous.is_in_corridor());
         // The next hop is given no reason, which could carry a mark (tor-spec §5.4).
         let sides = [
             (Side::Previous, Some(circuit.previous), reason),
@@ -71,6 +72,13 @@ impl Relay {
     }
 
     pub(super) fn close_channel(&mut self, key: ChannelKey, fault: Option<LinkError>) {
+        if self
+            .channels
+            .get_mut(key)
+            .is_some_and(|channel| channel.is_corridor())
+        {
+            return;
+        }
         self.end_upgrade(key, Ending::WithChannel);
         let Some(channel) = self.channels.remove(&mut self.cx, key) else {
             return;

@@ -29,7 +29,10 @@ impl Relay {
             .flatten()
             .min()
             .map(|time| time.max(self.cx.now.monotonic() + LEAST_PAUSE));
-        [timer, throttle, self.presence.next_search]
+        // The first worker watches the count of all circuits fall.
+        let count = (self.config.is_draining && !self.cx.seat.is_first())
+            .then(|| Duration::from_secs(self.cx.now.monotonic().as_secs() + 1));
+        [timer, throttle, count, self.presence.next_search]
             .into_iter()
             .flatten()
             .fold(self.last_sweep + SWEEP, Duration::min)
@@ -44,8 +47,7 @@ impl Relay {
         self.cx.now = now;
         self.cx.sockets.refill(now);
         if is_new_second {
-            self.cx.meter.advance(now);
-            self.update_quota();
+            self.settle();
         }
         while self
             .cx
@@ -133,11 +135,14 @@ impl Relay {
         for query in self.cx.resolver.sweep(self.cx.now) {
             self.resolved(query, &Err(LookupError::Transient));
         }
-        self.cx.clients.sweep(self.cx.now);
+        // Or the keys of a circuit that has closed could stay there for long.
+        self.cx.key_cache = Default::default();
         self.audit();
-        self.store_history_if_due();
-        self.tell_refusals();
-        self.report();
+        if self.cx.seat.is_first() {
+            self.cx.seat.commons().clients.sweep(self.cx.now);
+            self.tell_refusals();
+            self.report();
+        }
     }
 
     fn tell_refusals(&mut self) {
@@ -145,12 +150,15 @@ impl Relay {
         let is_due = self
             .last_refusals_told
             .is_none_or(|last| cx.now.since(last) >= REFUSALS_INTERVAL);
-        if is_due && (cx.clients.refused != self.refusals_told || cx.overload.untold > 0) {
+        let mut commons = cx.seat.commons();
+        let refused = commons.clients.refused;
+        if is_due && (refused != self.refusals_told || commons.overload.untold > 0) {
             self.last_refusals_told = Some(cx.now.monotonic());
-            let told = std::mem::replace(&mut self.refusals_told, cx.clients.refused);
+            let told = std::mem::replace(&mut self.refusals_told, refused);
             let [connections, circuits, streams] =
-                std::array::from_fn(|kind| cx.clients.refused[kind] - told[kind]);
-            let handshakes = std::mem::take(&mut cx.overload.untold);
+                std::array::from_fn(|kind| refused[kind] - told[kind]);
+            let handshakes = std::mem::take(&mut commons.overload.untold);
+            drop(commons);
             cx.notify(Notice::Refused {
                 connections,
                 circuits,

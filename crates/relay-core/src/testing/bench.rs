@@ -3,24 +3,16 @@
 //! The bench answers handshake jobs itself, with keys that it knows. So it needs no public-key
 //! cryptography, and the relay needs no back door.
 
-use std::collections::BTreeMap;
-use std::net::{IpAddr, SocketAddr};
+use std::collections::{BTreeMap, VecDeque};
+use std::net::IpAddr;
 use std::time::Duration;
 
-use tor_cell::chancell::{CELL_DATA_LEN, ChanCmd, RawCellBody};
-use tor_cell::relaycell::msg::{Extend2, SendmeTag};
-use tor_cell::relaycell::{RelayCmd, RelayMsg, StreamId};
-use tor_linkspec::LinkSpec;
-
-use super::session::Session;
-use super::{address, after, keys};
-use crate::circuit::{Cipher, Created, Format, Layer, Message, write_message};
+use super::neighbour::Neighbour;
+use super::{after, keys};
+use crate::circuit::{Cipher, Created, KeyCache};
 use crate::job::{Outcome, Work};
-use crate::link::{
-    Cell, CellReader, Link, Peer, Progress, RecordReader, RecordWriter, StepOutcome,
-    keyed_for_tests,
-};
-use crate::{Command, Config, ConnId, Event, Job, JobResult, Relay, Report};
+use crate::link::{Link, Progress, StepOutcome};
+use crate::{Command, Config, ConnId, Event, Job, JobResult, Parcel, QueryId, Relay, Report};
 
 pub(crate) const SEED: [u8; Cipher::SEED_LEN] = {
     let (mut seed, mut at) = ([0; Cipher::SEED_LEN], 0);
@@ -31,8 +23,15 @@ pub(crate) const SEED: [u8; Cipher::SEED_LEN] = {
     seed
 };
 
+/// A worker's numbers for connections and look-ups have its index in their upper half here.
+pub(crate) const WORKER: u64 = 1 << 32;
+
 pub(crate) struct Bench {
+    /// The first worker.
     pub(crate) relay: Relay,
+    pub(crate) others: Vec<Relay>,
+    /// The parcels for one worker, while it is kept asleep.
+    pub(crate) undelivered: Option<(usize, Vec<Parcel>)>,
     pub(crate) elapsed: Duration,
     pub(crate) neighbours: BTreeMap<ConnId, Neighbour>,
     /// The commands that the bench has not dealt with itself.
@@ -51,41 +50,24 @@ pub(crate) struct Bench {
     /// Jobs that have been put off, while this is set.
     pub(crate) held_jobs: Option<Vec<Job>>,
     pub(crate) referrals: Vec<crate::Referral>,
-    next_link: Option<Box<Link>>,
-    last_conn: u64,
-}
-
-pub(crate) struct Neighbour {
-    writer: RecordWriter,
-    records: RecordReader,
-    cells: CellReader,
-    pub(crate) inbox: Vec<(u32, ChanCmd, RawCellBody)>,
-    /// While there is one, it carries all of the neighbour's circuits.
-    pub(crate) session: Option<Session>,
-}
-
-/// A client's end of a circuit that reaches the relay through the neighbour on `conn`.
-pub(crate) struct Path {
-    pub(crate) conn: ConnId,
-    pub(crate) id: u32,
-    forward: Layer,
-    backward: Layer,
-}
-
-/// A message from the relay.
-#[derive(Debug)]
-#[cfg_attr(not(test), allow(dead_code))]
-pub(crate) struct Heard {
-    pub(crate) command: RelayCmd,
-    pub(crate) stream: u16,
-    pub(crate) body: Vec<u8>,
-    pub(crate) tag: SendmeTag,
+    pub(super) next_link: Option<Box<Link>>,
+    pub(super) last_conn: u64,
+    pub(super) cache: KeyCache,
 }
 
 impl Bench {
     pub(crate) fn new(config: Config) -> Self {
+        Self::with_workers(config, 1)
+    }
+
+    /// They take new neighbours in turn.
+    pub(crate) fn with_workers(config: Config, count: usize) -> Self {
+        let mut others = Relay::workers(config, keys(0), after(Duration::ZERO), count).unwrap();
         Self {
-            relay: Relay::new(config, keys(0), after(Duration::ZERO)).unwrap(),
+            relay: others.remove(0),
+            others,
+            undelivered: None,
+            cache: KeyCache::default(),
             elapsed: Duration::ZERO,
             neighbours: BTreeMap::new(),
             commands: Vec::new(),
@@ -102,18 +84,55 @@ impl Bench {
         }
     }
 
+    pub(crate) fn worker(&mut self, index: usize) -> &mut Relay {
+        match index.checked_sub(1) {
+            None => &mut self.relay,
+            Some(other) => &mut self.others[other],
+        }
+    }
+
     /// Gives the relay an event, and carries out all that follows from it.
-    pub(crate) fn event(&mut self, event: Event<'_>) {
+    pub(crate) fn event(&mut self, mut event: Event<'_>) {
+        let count = 1 + self.others.len();
+        let worker = match &mut event {
+            Event::Accepted(ConnId(id), _)
+            | Event::Connected(ConnId(id))
+            | Event::Received(ConnId(id), _)
+            | Event::Sent(ConnId(id), _)
+            | Event::Closed(ConnId(id), _)
+            | Event::Resolved(QueryId(id), _) => std::mem::replace(id, *id % WORKER) / WORKER,
+            Event::Datagram(_, [first, ..]) => (*first).into(),
+            Event::Timeout => {
+                (1..count).for_each(|other| self.deliver(other, Event::Timeout));
+                0
+            }
+            _ => 0,
+        };
+        self.deliver(worker as usize % count, event);
+    }
+
+    pub(crate) fn deliver(&mut self, worker: usize, event: Event<'_>) {
+        let mut parcels = VecDeque::new();
+        self.turn(worker, event, &mut parcels);
+        while let Some((to, parcel)) = parcels.pop_front() {
+            match &mut self.undelivered {
+                Some((asleep, waiting)) if *asleep == to => waiting.push(parcel),
+                _ => self.turn(to, Event::Parcel(parcel), &mut parcels),
+            }
+        }
+    }
+
+    fn turn(&mut self, worker: usize, event: Event<'_>, parcels: &mut VecDeque<(usize, Parcel)>) {
         let now = after(self.elapsed);
-        self.relay.handle(now, event);
+        let named = |id: u64| id + worker as u64 * WORKER;
+        self.worker(worker).handle(now, event);
         let mut bytes = Vec::new();
         loop {
-            while let Some(conn) = self.relay.poll_transmit(&mut bytes) {
+            while let Some(own) = self.worker(worker).poll_transmit(&mut bytes) {
+                let (conn, len) = (ConnId(named(own.0)), bytes.len() as u32);
                 match self.stalled.get_mut(&conn) {
-                    Some(owed) => *owed += bytes.len() as u32,
-                    None => self
-                        .relay
-                        .handle(now, Event::Sent(conn, bytes.len() as u32)),
+                    Some(owed) => *owed += len,
+                    None => self.worker(worker).handle(now, Event::Sent(own, len)),
                 }
                 match self.neighbours.get_mut(&conn) {
                     Some(neighbour) => neighbour.read(&mut bytes),
@@ -121,42 +140,45 @@ impl Bench {
                 }
                 bytes.clear();
             }
-            match self.relay.poll_command() {
-                Some(Command::Run(job)) if self.held_jobs.is_some() => {
-                    self.held_jobs.as_mut().unwrap().push(job)
+            let Some(mut command) = self.worker(worker).poll_command() else {
+                return;
+            };
+            if let Command::Connect(ConnId(id), ..)
+            | Command::Read(ConnId(id), _)
+            | Command::Close(ConnId(id))
+            | Command::Resolve(QueryId(id), _) = &mut command
+            {
+                *id = named(*id);
+            }
+            match (command, &mut self.held_jobs) {
+                (Command::Run(job), Some(held)) => held.push(job),
+                (Command::Run(job), None) => {
+                    let result = self.run(job);
+                    self.worker(worker).handle(now, Event::JobDone(result));
                 }
-                Some(Command::Refer(referral)) => self.referrals.push(referral),
-                Some(Command::Run(job)) => {
-                    let result = match (*job.0, self.next_link.take()) {
-                        (Work::Link(key, _), Some(link)) => {
-                            let progress = Ok(Progress::Open(link));
-                            JobResult(
-                                Outcome::Link(
-                                    key,
-                                    StepOutcome {
-                                        output: Vec::new(),
-                                        progress,
-                                    },
-                                )
-                                .into(),
-                            )
-                        }
-                        (Work::Create(channel, key, _), _) => {
-                            let created = Created::for_tests(&SEED, self.sendme_increment);
-                            JobResult(Outcome::Create(channel, key, Some(created.into())).into())
-                        }
-                        (work, _) => Job(work.into()).run(),
-                    };
-                    self.relay.handle(now, Event::JobDone(result));
-                }
-                Some(Command::Read(conn, bytes)) => {
+                (Command::Pass(to, parcel), _) => parcels.push_back((to, parcel)),
+                (Command::Refer(referral), _) => self.referrals.push(referral),
+                (Command::Read(conn, bytes), _) => {
                     *self.read_credit.entry(conn).or_default() += bytes as usize
                 }
-                Some(Command::Report(report)) => self.report = report,
-                Some(command) => self.commands.push(command),
-                None => return,
+                (Command::Report(report), _) => self.report = report,
+                (command, _) => self.commands.push(command),
             }
         }
+    }
+
+    fn run(&mut self, job: Job) -> JobResult {
+        JobResult(Box::new(match (*job.0, self.next_link.take()) {
+            (Work::Link(key, _), Some(link)) => {
+                let (output, progress) = (Vec::new(), Ok(Progress::Open(link)));
+                Outcome::Link(key, StepOutcome { output, progress })
+            }
+            (Work::Create(channel, key, _), _) => {
+                let created = Created::for_tests(&SEED, self.sendme_increment);
+                Outcome::Create(channel, key, Some(created.into()))
+            }
+            (work, _) => return Job(work.into()).run(),
+        }))
     }
 
     pub(crate) fn wait(&mut self, duration: Duration) {
@@ -178,205 +200,5 @@ impl Bench {
         *credit -= len;
         self.event(Event::Received(conn, &mut bytes[..len]));
         len
-    }
-
-    /// Opens a channel from another relay, or from a client.
-    pub(crate) fn neighbour(&mut self, relay: Option<usize>) -> ConnId {
-        self.last_conn += 2;
-        let conn = ConnId(self.last_conn);
-        self.event(Event::Accepted(conn, address(relay.unwrap_or(200)).into()));
-        self.prepare_link(conn, relay);
-        self.event(Event::Received(conn, &mut []));
-        conn
-    }
-
-    /// Makes the next link handshake succeed at its first step.
-    pub(crate) fn prepare_link(&mut self, conn: ConnId, relay: Option<usize>) {
-        let ((reader, their_writer), (records, writer)) = (keyed_for_tests(), keyed_for_tests());
-        let id = relay.map(|relay| keys(relay).credentials().id);
-        self.next_link = Some(Box::new(Link {
-            peer: Peer {
-                version: 5,
-                id,
-                is_canonical: id.is_some(),
-                sees_us_at: self.seen_at,
-            },
-            reader,
-            writer,
-            plaintext: Vec::new(),
-            ciphertext: Vec::new(),
-        }));
-        let (cells, inbox) = Default::default();
-        self.neighbours.insert(
-            conn,
-            Neighbour {
-                writer: their_writer,
-                records,
-                cells,
-                inbox,
-                session: None,
-            },
-        );
-    }
-
-    /// Sends any bytes inside TLS.
-    pub(crate) fn send_plaintext(&mut self, conn: ConnId, plaintext: &[u8]) {
-        let mut record = Vec::new();
-        let writer = &mut self.neighbours.get_mut(&conn).unwrap().writer;
-        writer
-            .write(&mut record, |out| out.extend(plaintext))
-            .unwrap();
-        self.offer(conn, &mut record);
-    }
-
-    pub(crate) fn send_cell(&mut self, conn: ConnId, id: u32, command: ChanCmd, body: &[u8]) {
-        let mut cell = [&id.to_be_bytes()[..], &[command.into()], body].concat();
-        cell.resize(5 + CELL_DATA_LEN, 0);
-        match &mut self.neighbours.get_mut(&conn).unwrap().session {
-            Some(session) if id != 0 => {
-                session.send(id, &cell[4..]);
-                self.converse(Duration::ZERO);
-            }
-            _ => self.send_plaintext(conn, &cell),
-        }
-    }
-
-    /// Takes the cells that a neighbour has been sent.
-    pub(crate) fn cells(&mut self, conn: ConnId) -> Vec<(u32, ChanCmd, RawCellBody)> {
-        std::mem::take(&mut self.neighbours.get_mut(&conn).unwrap().inbox)
-    }
-
-    pub(crate) fn circuit(&mut self, conn: ConnId, number: u32) -> Path {
-        let id = number | 1 << 31;
-        self.send_cell(conn, id, ChanCmd::CREATE2, &[0, 2, 0, 0]);
-        let inbox = &mut self.neighbours.get_mut(&conn).unwrap().inbox;
-        inbox.retain(|cell| (cell.0, cell.1) != (id, ChanCmd::CREATED2));
-        let [forward, backward] = Layer::pair(&SEED);
-        Path {
-            conn,
-            id,
-            forward,
-            backward,
-        }
-    }
-
-    /// Sends the relay a message that need not be well formed.
-    pub(crate) fn say_raw(
-        &mut self,
-        path: &mut Path,
-        cell: ChanCmd,
-        command: RelayCmd,
-        stream: u16,
-        body: &[u8],
-    ) -> SendmeTag {
-        let mut sealed = [0; CELL_DATA_LEN];
-        write_message(
-            Format::V0,
-            &mut sealed,
-            command,
-            StreamId::new(stream),
-            &mut rand::rng(),
-            |room| {
-                let fits = body.len().min(room.len());
-                room[..fits].copy_from_slice(&body[..fits]);
-                body.len()
-            },
-        );
-        let tag = path.forward.seal(&mut sealed);
-        self.send_cell(path.conn, path.id, cell, &sealed);
-        tag
-    }
-
-    pub(crate) fn say(
-        &mut self,
-        path: &mut Path,
-        stream: u16,
-        message: impl RelayMsg,
-    ) -> SendmeTag {
-        let (command, mut body) = (message.cmd(), Vec::new());
-        message.encode_onto(&mut body).unwrap();
-        let cell = if command == RelayCmd::EXTEND2 {
-            ChanCmd::RELAY_EARLY
-        } else {
-            ChanCmd::RELAY
-        };
-        self.say_raw(path, cell, command, stream, &body)
-    }
-
-    /// Takes the messages that the relay has itself sent down a circuit.
-    pub(crate) fn hear(&mut self, path: &mut Path) -> Vec<Heard> {
-        let inbox = &mut self.neighbours.get_mut(&path.conn).unwrap().inbox;
-        let cells = inbox.extract_if(.., |cell| (cell.0, cell.1) == (path.id, ChanCmd::RELAY));
-        let open = |(_, _, mut body): (_, _, RawCellBody)| {
-            let tag = path.backward.open(&mut body)?;
-            let Message {
-                command,
-                stream,
-                body,
-                ..
-            } = Message::parse(Format::V0, &body, false).unwrap();
-            Some(Heard {
-                command,
-                stream: StreamId::get_or_zero(stream),
-                body: body.into(),
-                tag,
-            })
-        };
-        cells.filter_map(open).collect()
-    }
-
-    /// Sends a cell that is not for the relay, and gives what comes out on a joined circuit.
-    #[cfg(test)]
-    pub(crate) fn cross(
-        &mut self,
-        from: &mut Path,
-        to: &mut Path,
-        mut body: RawCellBody,
-    ) -> RawCellBody {
-        from.forward.pass(&mut body);
-        self.send_cell(from.conn, from.id, ChanCmd::RELAY, &body);
-        let (id, _, mut body) = self.cells(to.conn).pop().unwrap();
-        assert_eq!(id, to.id);
-        to.backward.pass(&mut body);
-        body
-    }
-
-    /// Takes the connections that the relay has asked for.
-    pub(crate) fn dialled(&mut self) -> Vec<(ConnId, SocketAddr)> {
-        let asked = self
-            .commands
-            .extract_if(.., |command| matches!(command, Command::Connect(..)));
-        let parts = |command| match command {
-            Command::Connect(conn, peer, _) => Some((conn, peer)),
-            _ => None,
-        };
-        asked.filter_map(parts).collect()
-    }
-
-    pub(crate) fn extend_to(relay: usize) -> Extend2 {
-        let id = keys(relay).credentials().id;
-        let specifiers: [LinkSpec; 3] = [
-            SocketAddr::from(address(relay)).into(),
-            id.rsa.into(),
-            id.ed25519.into(),
-        ];
-        Extend2::new(
-            specifiers.map(|one| one.encode().unwrap()).into(),
-            2.into(),
-            b"onionskin".into(),
-        )
-    }
-}
-
-impl Neighbour {
-    /// Whatever it was sent, the relay's own output has to be good TLS and whole cells.
-    fn read(&mut self, bytes: &mut [u8]) {
-        let mut keep = |cell: Cell<'_>| {
-            self.inbox.push((cell.circuit_id, cell.command, *cell.body));
-            Ok(())
-        };
-        self.records
-            .feed(bytes, |plaintext| self.cells.feed(plaintext, &mut keep))
-            .unwrap();
     }
 }

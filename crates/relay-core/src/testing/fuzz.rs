@@ -8,7 +8,7 @@ use tor_cell::chancell::ChanCmd;
 use tor_cell::relaycell::RelayCmd;
 use tor_cell::relaycell::msg::{Begin, Sendme};
 
-use super::{Bench, Path, address, at, config, keys};
+use super::{Bench, Path, WORKER, address, at, config, keys};
 use crate::circuit::{Format, Message, Onionskin};
 use crate::context::Context;
 use crate::directory::{Access, Request};
@@ -48,18 +48,23 @@ impl<'a> Script<'a> {
 /// The cell path: neighbours send any cell, clients any message, and the host any event. Whatever
 /// they do, a bystander's circuit has to go on working.
 pub fn cells(script: &[u8]) {
-    play(Script(script), false);
+    play(Script(script), false, 1);
 }
 
 /// The same, with two of the neighbours on DTLS.
 pub fn streams(script: &[u8]) {
-    play(Script(script), true);
+    play(Script(script), true, 1);
 }
 
-fn play(mut script: Script<'_>, has_dtls: bool) {
+/// The same, with the neighbours at different workers.
+pub fn workers(script: &[u8]) {
+    play(Script(script), script.len() % 8 == 7, 3);
+}
+
+fn play(mut script: Script<'_>, has_dtls: bool, workers: usize) {
     let mut config = config(0);
     config.dtls_port = NonZeroU16::new(has_dtls.into());
-    let mut bench = Bench::new(config);
+    let mut bench = Bench::with_workers(config, workers);
     let quiet = bench.neighbour(Some(3));
     let mut bystander = bench.circuit(quiet, 1);
     let neighbours = [None, Some(1), Some(2)].map(|relay| bench.neighbour(relay));
@@ -81,7 +86,9 @@ fn play(mut script: Script<'_>, has_dtls: bool) {
         }
         let (action, which) = (script.byte() % 28, usize::from(script.byte()));
         let (path, stream) = (&mut paths[which % 4], (which / 4 % 4) as u16);
-        let (neighbour, dialled) = (neighbours[which % 3], ConnId(2 * (which as u64 % 8 + 1)));
+        let worker = (which / 8 % workers) as u64 * WORKER;
+        let dialled = ConnId(worker + 2 * (which as u64 % 8 + 1));
+        let neighbour = neighbours[which % 3];
         match action {
             0 => bench.send_plaintext(neighbour, script.bytes()),
             1 => {
@@ -160,7 +167,7 @@ fn play(mut script: Script<'_>, has_dtls: bool) {
                     )),
                     _ => Err(LookupError::Transient),
                 };
-                bench.event(Event::Resolved(QueryId(which as u64 % 4), answer));
+                bench.event(Event::Resolved(QueryId(worker + which as u64 % 4), answer));
             }
             17 => bench.wait(Duration::from_millis(1 << (script.byte() % 21))),
             18 => bench.event(Event::Accepted(
@@ -245,6 +252,10 @@ fn play(mut script: Script<'_>, has_dtls: bool) {
     assert!(
         matches!(bench.dialled()[..], [(_, peer)] if peer.ip() == std::net::IpAddr::from([192, 0, 2, 7]))
     );
+    for conn in neighbours.into_iter().chain([quiet]) {
+        bench.event(Event::Closed(conn, CloseReason::Reset));
+    }
+    assert!((0..workers).all(|index| bench.worker(index).has_no_circuits()));
 }
 
 /// A stranger's bytes on the ORPort, and a stranger's cells during the link handshake.
@@ -397,6 +408,7 @@ mod tests {
     fn no_script_harms_a_bystander() {
         run_seeded(super::cells, 150, 500);
         run_seeded(super::streams, 40, 500);
+        run_seeded(super::workers, 150, 500);
     }
 
     #[test]

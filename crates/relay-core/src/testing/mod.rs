@@ -6,7 +6,9 @@
 pub(crate) mod authority;
 mod bench;
 pub mod fuzz;
+mod neighbour;
 mod session;
+pub mod wire;
 
 use std::net::SocketAddrV4;
 use std::sync::OnceLock;
@@ -14,7 +16,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 #[cfg(test)]
 pub(crate) use bench::SEED;
-pub(crate) use bench::{Bench, Path};
+pub(crate) use bench::{Bench, WORKER};
+pub(crate) use neighbour::Path;
 use tor_linkspec::OwnedCircTarget;
 use tor_llcrypto::pk::curve25519::PublicKey;
 
@@ -72,6 +75,12 @@ pub fn keys(relay: usize) -> Keys {
 pub fn keys_at(relay: usize, now: Now) -> Keys {
     let (identity, working) = stored_keys(relay);
     Keys::new(&identity, &working.redated(now), now).unwrap()
+}
+
+/// A relay that nobody has seen before.
+pub fn stranger(now: Now) -> Keys {
+    let working = stored_keys(0).1.redated(now);
+    Keys::new(&Identity::generate().unwrap(), &working, now).unwrap()
 }
 
 pub fn address(relay: usize) -> SocketAddrV4 {

@@ -20,7 +20,8 @@ use socket2::Type;
 use tempfile::TempDir;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::{HostLink, listen};
+use super::HostLink;
+use super::listeners::listen;
 use crate::dns::NameServers;
 use crate::error::Error;
 use crate::host::Host;
@@ -57,8 +58,9 @@ impl Rig {
         let [orport, dtls_port] = listeners
             .each_ref()
             .map(|(socket, _)| socket.local_addr().unwrap().as_socket().unwrap());
-        let links = HostLink::all(&host, listeners.into(), settings()).unwrap();
-        let [mut control, relay, jobs] = links.map(End::new);
+        let links = HostLink::all(&host, 1, listeners.into(), settings()).unwrap();
+        let mut ends = links.into_iter().map(End::new);
+        let [mut control, jobs, relay] = [(); 3].map(|()| ends.next().unwrap());
         assert_eq!(control.message(), ToEnclave::Settings(settings()));
         Self {
             control,

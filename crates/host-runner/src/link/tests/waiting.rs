@@ -45,7 +45,7 @@ fn a_timer_fires_once_and_another_link_ends_the_wait() {
         thread::scope(|scope| {
             scope.spawn(|| {
                 thread::sleep(MOMENT);
-                jobs.say(ToHost::Wake(LinkId::Relay));
+                jobs.say(ToHost::Wake(LinkId::Worker(0)));
             });
             relay.read();
         });
@@ -80,7 +80,7 @@ fn no_wake_is_lost_between_threads() {
             }
         });
         for _ in 0..ROUNDS {
-            control.say(ToHost::Wake(LinkId::Relay));
+            control.say(ToHost::Wake(LinkId::Worker(0)));
             control.read();
             assert!(control.now < deadline);
         }

@@ -1,11 +1,13 @@
 //! One hop's layer of onion encryption, in whichever form the handshake agreed.
 
+mod cache;
 mod cgo;
 mod tor1;
 
 use tor_cell::chancell::{ChanCmd, RawCellBody};
 use tor_cell::relaycell::msg::SendmeTag;
 
+pub(crate) use cache::KeyCache;
 use cgo::Direction;
 pub(crate) use tor1::Layer;
 
@@ -16,10 +18,6 @@ use super::message::Format;
 pub(crate) type Binding = [u8; 20];
 
 /// Each holds the forward direction, then the backward one.
-#[allow(
-    clippy::large_enum_variant,
-    reason = "it is in a box with the rest of its hop"
-)]
 pub(crate) enum Cipher {
     Tor1([Layer; 2]),
     Cgo([Direction; 2]),
@@ -56,30 +54,31 @@ impl Cipher {
     #[inline]
     pub(crate) fn decrypt(
         &mut self,
+        cache: &mut KeyCache,
         command: ChanCmd,
         cell: &mut RawCellBody,
     ) -> Option<SendmeTag> {
         match self {
-            Self::Tor1([forward, _]) => forward.open(cell),
-            Self::Cgo([forward, _]) => forward.open(command, cell),
+            Self::Tor1([forward, _]) => forward.open(cache, cell),
+            Self::Cgo([forward, _]) => forward.open(cache, command, cell),
         }
     }
 
     /// Adds our layer to a cell on its way to the client.
     #[inline]
-    pub(crate) fn encrypt(&mut self, cell: &mut RawCellBody) {
+    pub(crate) fn encrypt(&mut self, cache: &mut KeyCache, cell: &mut RawCellBody) {
         match self {
-            Self::Tor1([_, backward]) => backward.pass(cell),
-            Self::Cgo([_, backward]) => backward.pass(cell),
+            Self::Tor1([_, backward]) => backward.pass(cache, cell),
+            Self::Cgo([_, backward]) => backward.pass(cache, cell),
         }
     }
 
     /// Marks a cell as ours and encrypts it.
     #[inline]
-    pub(crate) fn originate(&mut self, cell: &mut RawCellBody) -> SendmeTag {
+    pub(crate) fn originate(&mut self, cache: &mut KeyCache, cell: &mut RawCellBody) -> SendmeTag {
         match self {
-            Self::Tor1([_, backward]) => backward.seal(cell),
-            Self::Cgo([_, backward]) => backward.seal(cell),
+            Self::Tor1([_, backward]) => backward.seal(cache, cell),
+            Self::Cgo([_, backward]) => backward.seal(cache, cell),
         }
     }
 }

@@ -152,7 +152,7 @@ pub(crate) fn answer_fast(cx: &mut Context, request: &CreateFast) -> Created {
 }
 
 /// The proof of the key and the seed that follow from both halves of CREATE_FAST (§5.2.1).
-fn kdf_tor(client: &[u8], relay: &[u8]) -> ([u8; 20], Seed) {
+pub(crate) fn kdf_tor(client: &[u8], relay: &[u8]) -> ([u8; 20], Seed) {
     let block = |index: u8| -> [u8; 20] {
         Sha1::new_with_prefix(client)
             .chain_update(relay)

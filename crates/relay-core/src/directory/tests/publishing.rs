@@ -108,8 +108,10 @@ fn extra_info_has_whole_days_and_nothing_finer() {
     let mut meter = Meter::default();
     for day in 0..3 {
         meter.advance(at(day * 86_400));
-        meter.count_read(5000);
-        meter.count_written(9000);
+        let mut tally = crate::limits::Tally::default();
+        tally.count_read(5000);
+        tally.count_written(9000);
+        meter.add(tally);
     }
     let mut agent = new_agent(config(0));
     agent.set_report(Report {

@@ -221,7 +221,7 @@ fn neither_silent_connections_nor_a_hoard_of_circuits_lock_others_out() {
         ));
     }
     let hoarder = bench.neighbour(None);
-    for number in 1..2000 {
+    for number in 1..4000 {
         bench.circuit(hoarder, number);
     }
     assert!(bench.is_closed(hoarder));

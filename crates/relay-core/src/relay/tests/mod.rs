@@ -12,6 +12,7 @@ mod presence;
 mod private;
 mod referrals;
 mod streams;
+mod workers;
 
 use tor_cell::chancell::ChanCmd;
 use tor_cell::chancell::msg::DestroyReason;

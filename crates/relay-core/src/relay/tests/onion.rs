@@ -11,18 +11,23 @@ use tor_netdoc::encode::NetdocEncoder;
 use super::*;
 use crate::testing::{SEED, at};
 
-const BINDING: &[u8] = SEED.split_at(72).1.split_at(20).0;
+pub(super) const BINDING: &[u8] = SEED.split_at(72).1.split_at(20).0;
 
 fn key(seed: u8) -> Keypair {
     Keypair::from_bytes(&[seed; 32])
 }
 
 impl Bench {
-    fn tell(&mut self, path: &mut Path, command: RelayCmd, body: &[u8]) {
+    pub(super) fn tell(&mut self, path: &mut Path, command: RelayCmd, body: &[u8]) {
         self.say_raw(path, ChanCmd::RELAY, command, 0, body);
     }
 
-    fn establish_intro(&mut self, path: &mut Path, binding: &[u8], limit: Option<(i32, i32)>) {
+    pub(super) fn establish_intro(
+        &mut self,
+        path: &mut Path,
+        binding: &[u8],
+        limit: Option<(i32, i32)>,
+    ) {
         let mut details = EstablishIntroDetails::new(key(1).verifying_key().into());
         if let Some((rate, burst)) = limit {
             details.set_extension_dos(DosParams::new(Some(rate), Some(burst)).unwrap());
@@ -34,7 +39,12 @@ impl Bench {
         );
     }
 
-    fn introduce(&mut self, conn: ConnId, number: u32, service: u8) -> (Path, IntroduceAckStatus) {
+    pub(super) fn introduce(
+        &mut self,
+        conn: ConnId,
+        number: u32,
+        service: u8,
+    ) -> (Path, IntroduceAckStatus) {
         let (mut path, service) = (self.circuit(conn, number), key(service).verifying_key());
         self.say(
             &mut path,

@@ -1,0 +1,63 @@
+//! The least that relaying can cost: a socket read, three ciphers and a socket write.
+
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::{io, thread};
+
+use cipher::{KeyIvInit, StreamCipher};
+use graviola::aead::AesGcm;
+use tor_llcrypto::cipher::aes::Aes128Ctr;
+
+use crate::Outcome;
+
+const BATCH: usize = 256 << 10;
+const RECORD: usize = 16 << 10;
+const GIB: usize = 1 << 30;
+
+/// The CPU seconds of the thread in the middle, for one GiB.
+pub(crate) fn measure() -> Outcome<f64> {
+    let ((mut source, mut input), (mut output, mut sink)) = (pair()?, pair()?);
+    thread::spawn(move || {
+        let batch = vec![1; BATCH];
+        (0..GIB / BATCH).try_for_each(|_| source.write_all(&batch))
+    });
+    thread::spawn(move || {
+        io::copy(
+            &mut io::BufReader::with_capacity(BATCH, &mut sink),
+            &mut io::sink(),
+        )
+    });
+
+    let (tls, mut layer) = (
+        AesGcm::new(&[1; 16]),
+        Aes128Ctr::new(&[2; 16].into(), &[0; 16].into()),
+    );
+    let (mut batch, start) = (vec![0; BATCH], cpu_seconds()?);
+    for _ in 0..GIB / BATCH {
+        input.read_exact(&mut batch)?;
+        for record in batch.chunks_mut(RECORD) {
+            // Opening a record is the same work as sealing one.
+            tls.encrypt(&[3; 12], &[], record, &mut [0; 16]);
+            layer.apply_keystream(record);
+            tls.encrypt(&[4; 12], &[], record, &mut [0; 16]);
+        }
+        output.write_all(&batch)?;
+    }
+    Ok(cpu_seconds()? - start)
+}
+
+fn pair() -> io::Result<(TcpStream, TcpStream)> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let dialled = TcpStream::connect(listener.local_addr()?)?;
+    Ok((dialled, listener.accept()?.0))
+}
+
+fn cpu_seconds() -> Outcome<f64> {
+    let counts = std::fs::read_to_string("/proc/thread-self/schedstat")?;
+    Ok(counts
+        .split(' ')
+        .next()
+        .unwrap_or_default()
+        .parse::<f64>()?
+        / 1e9)
+}
