@@ -65,7 +65,9 @@ class Load:
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with opener.open(f"http://{HOST}:{ports[0]}/metrics", timeout=30) as page:
             lines = [line.split() for line in page.read().decode().splitlines()]
-        return sum(int(line[1]) for line in lines if line[:1] == ["sealion_enclave_crossings_total"])
+        return sum(
+            int(line[1]) for line in lines if line[:1] == ["sealion_enclave_crossings_total"]
+        )
 
 
 @contextlib.contextmanager

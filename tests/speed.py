@@ -105,7 +105,10 @@ def churn(args: argparse.Namespace) -> None:
                 gib = busy.run(60).gib
                 memory.append(busy.process.rss_mib())
                 files.append(busy.open_files())
-                print(f"{minute:>3} min {gib:6.1f} GiB {memory[-1]:6.1f} MiB {files[-1]} files", flush=True)
+                print(
+                    f"{minute:>3} min {gib:6.1f} GiB {memory[-1]:6.1f} MiB {files[-1]} files",
+                    flush=True,
+                )
     settled = len(memory) // 3
     require(memory[-1] <= 1.1 * memory[settled], "memory has grown")
     require(files[-1] <= 1.1 * files[settled], "the open files have grown")

@@ -24,16 +24,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     compare::<cgo::CryptStatePair<Aes128Enc, Aes128Enc>, _, _>("CGO", true)?;
 
     println!("\nµs for a handshake");
-    println!(
-        "{:<24}{:>10.0}",
-        "ntor, answering",
-        time(2000, ntor_answerer(&keys(0))) / 1e3
-    );
-    println!(
-        "{:<24}{:>10.0}",
-        "link, both ends",
-        time(100, link_handshake) / 1e3
-    );
+    let row = |name, nanoseconds: f64| println!("{name:<24}{:>10.0}", nanoseconds / 1e3);
+    let answering = |is_v3| time(2000, ntor_answerer(&keys(0), is_v3));
+    row("ntor, answering", answering(false));
+    row("ntor-v3, answering", answering(true));
+    row("link, both ends", time(100, link_handshake));
     Ok(())
 }
 

@@ -25,9 +25,9 @@ use tor_llcrypto::pk::rsa::RsaIdentity;
 pub(crate) use cipher::Layer;
 pub(crate) use cipher::{Binding, Cipher, KeyCache};
 use congestion::Congestion;
-#[cfg(any(test, feature = "testing"))]
-pub(crate) use create::kdf_tor;
 pub(crate) use create::{Created, Onionskin, answer_fast};
+#[cfg(any(test, feature = "testing"))]
+pub(crate) use create::{kdf_tor, sample_request};
 #[cfg(any(test, feature = "testing"))]
 pub(crate) use message::write as write_message;
 pub(crate) use message::{DATA_LEN, Format, Message};

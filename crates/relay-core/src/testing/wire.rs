@@ -193,14 +193,23 @@ pub fn rsa_identity(keys: &Keys) -> [u8; 20] {
     keys.credentials().id.rsa.to_bytes()
 }
 
-/// A function that answers one ntor handshake as a relay with these keys does.
-pub fn ntor_answerer(keys: &Keys) -> impl Fn() + use<> {
+/// A function that answers one ntor or ntor-v3 handshake as a relay with these keys does.
+pub fn ntor_answerer(keys: &Keys, is_v3: bool) -> impl Fn() + use<> {
     let cx = Context::new(config(0), keys.clone(), at(0));
-    let onion_key = keys.onion().ntor_public.to_bytes();
+    let key = keys.onion().ntor_public.to_bytes();
     // Any point serves as the client's.
-    let request = [&rsa_identity(keys)[..], &onion_key, &onion_key].concat();
+    let (kind, request) = match is_v3 {
+        true => (
+            HandshakeType::NTOR_V3,
+            circuit::sample_request(keys).unwrap(),
+        ),
+        false => (
+            HandshakeType::NTOR,
+            [&rsa_identity(keys)[..], &key, &key].concat(),
+        ),
+    };
     move || {
-        let request = Create2::new(HandshakeType::NTOR, request.clone());
+        let request = Create2::new(kind, request.clone());
         assert!(Onionskin::new(&cx, request).answer().is_some());
     }
 }

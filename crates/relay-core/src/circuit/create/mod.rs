@@ -17,6 +17,8 @@ use tor_protover::named::RELAY_CRYPT_CGO;
 use zeroize::Zeroizing;
 
 use self::exchange::Exchange;
+#[cfg(any(test, feature = "testing"))]
+pub(crate) use self::ntor_v3::sample_request;
 use super::{Binding, Cipher, Format};
 use crate::Keys;
 use crate::context::Context;

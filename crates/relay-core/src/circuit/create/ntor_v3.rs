@@ -13,6 +13,8 @@ use crate::Keys;
 const PROTOID: &[u8] = b"ntor3-curve25519-sha3_256-1";
 const VERIFICATION: &[u8] = b"circuit extend";
 
+type Key = Zeroizing<[u8; 32]>;
+
 /// `reply_to` gets the client's message and gives ours, or refuses.
 pub(super) fn answer(
     keys: &Keys,
@@ -30,9 +32,7 @@ pub(super) fn answer(
     let (y, xy, xb) = (&y, &*xy, &*xb);
     let verification = &encapsulate(VERIFICATION);
 
-    let mut first = kdf("kdf_phase1", &[xb, id, x, b, PROTOID, verification]);
-    let (message_key, mac_key) = (take::<32>(&mut first), take::<32>(&mut first));
-    let expected = hash("msg_mac", &[&encapsulate(&*mac_key), id, b, x, message]);
+    let (message_key, expected) = first_phase([xb, id, x, b], message);
     if !bool::from(expected.ct_eq(mac)) {
         return None;
     }
@@ -57,6 +57,24 @@ pub(super) fn answer(
     Some(([&y[..], &*auth, &reply].concat(), take(&mut last)))
 }
 
+/// The key of the client's message, and its MAC.
+fn first_phase([xb, id, x, b]: [&[u8; 32]; 4], message: &[u8]) -> (Key, Key) {
+    let verification = &encapsulate(VERIFICATION);
+    let mut keys = kdf("kdf_phase1", &[xb, id, x, b, PROTOID, verification]);
+    let (message_key, mac_key) = (take(&mut keys), take::<32>(&mut keys));
+    let mac = hash("msg_mac", &[&encapsulate(&*mac_key), id, b, x, message]);
+    (message_key, mac)
+}
+
+/// A request with no message, from a client whose point is the relay's own.
+#[cfg(any(test, feature = "testing"))]
+pub(crate) fn sample_request(keys: &Keys) -> Option<Vec<u8>> {
+    let id = &<[u8; 32]>::from(keys.credentials().id.ed25519);
+    let b = &keys.onion().ntor_public.to_bytes();
+    let (_, mac) = first_phase([&*Exchange::new(keys, b, b)?.xb, id, b, b], &[]);
+    Some([*id, *b, *b, *mac].concat())
+}
+
 fn encapsulate(bytes: &[u8]) -> Zeroizing<Vec<u8>> {
     [&(bytes.len() as u64).to_be_bytes(), bytes].concat().into()
 }
@@ -66,7 +84,7 @@ fn tweaked<D: Default + Update>(tweak: &str, parts: &[&[u8]]) -> D {
     parts.iter().fold(D::default().chain(&*tweak), D::chain)
 }
 
-fn hash(tweak: &str, parts: &[&[u8]]) -> Zeroizing<[u8; 32]> {
+fn hash(tweak: &str, parts: &[&[u8]]) -> Key {
     Zeroizing::new(tweaked::<Sha3_256>(tweak, parts).finalize_fixed().into())
 }
 
