@@ -6,7 +6,6 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 
 from tornet import Network
 from tornet.waiting import require
@@ -39,10 +38,6 @@ def start(scratch: str, *arguments: str) -> subprocess.Popen[str]:
     )
 
 
-def children(process: subprocess.Popen[str]) -> list[str]:
-    return Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
-
-
 def check_command(_: Network) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         with start(scratch, "--", "bash", "-c", SCRIPT) as process:
@@ -59,14 +54,13 @@ def check_interrupt(_: Network) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         with start(scratch, "--relays", "1", "--EnclaveMode", "none") as process:
             has_started = any("Started" in line for line in process.stdout or ())
-            nodes = children(process)
             process.send_signal(signal.SIGINT)
             process.communicate(timeout=60)
-        require(has_started and len(nodes) == 5, f"it ran {nodes}")
+        require(has_started, "it did not start")
         require(process.returncode == 130, f"it exits with {process.returncode}")
-        left = [pid for pid in nodes if Path(f"/proc/{pid}").exists()] + os.listdir(scratch)
+        left = os.listdir(scratch)
         require(not left, f"{left} are left")
-    return "Ctrl-C left no process and no file"
+    return "Ctrl-C left no file"
 
 
 CHECKS = {"testnet": check_command, "interrupt": check_interrupt}

@@ -65,19 +65,22 @@ impl Enclave {
         forget_program();
         let loaded = format!("The enclave's measurement is {}.", image.mrenclave());
         host.log.write(Severity::Notice, loaded);
-        host.run_node(move || {
+        host.run_node(move |host| {
             let links = links
                 .into_iter()
                 .map(|link| Box::new(link) as Box<dyn Link>);
-            enclave.run(links.collect()).map_err(|cause| {
+            enclave.run_to_the_last(links.collect(), |outcome| {
+                let Err(cause) = outcome else { return };
                 let advice = match cause {
                     enclave_loader::Error::Aborted => {
                         " It may be out of memory: try a larger EnclaveSize."
                     }
                     _ => "",
                 };
-                Error::new(format!("The relay has stopped: {cause}.{advice}"))
-            })
+                host.stop(Error::new(format!(
+                    "The relay has stopped: {cause}.{advice}"
+                )));
+            });
         })
     }
 
@@ -169,15 +172,13 @@ fn emulated_cpu(options: &SgxOptions) -> EmulatedCpu {
 }
 
 /// The best `EnclaveMode` that this machine has.
-pub(crate) fn best_mode() -> &'static str {
-    let platforms = [
-        ("hardware", Platform::Hardware),
-        ("emulated", Platform::Emulated(EmulatedCpu::default())),
-    ];
-    let found = platforms
-        .iter()
-        .find(|(_, platform)| platform.probe().is_ok());
-    found.map_or("none", |(mode, _)| mode)
+pub(crate) fn best_mode() -> EnclaveMode {
+    let emulated = Platform::Emulated(EmulatedCpu::default());
+    match () {
+        () if Platform::Hardware.probe().is_ok() => EnclaveMode::Hardware,
+        () if emulated.probe().is_ok() => EnclaveMode::Emulated,
+        () => EnclaveMode::None,
+    }
 }
 
 pub(crate) fn sign(
@@ -243,7 +244,7 @@ fn loaders_size(size: EnclaveSize) -> enclave_loader::EnclaveSize {
 /// The identity is sealed to this key, so a new one is made only where there is no identity.
 fn signer_key(host: &Host, path: &Path) -> Result<SignerKey, Error> {
     let shown = path.display();
-    if let Some(pem) = read_key_file(path)? {
+    if let Some(pem) = host.data.store.read(path)? {
         return parse_signer(path, &pem);
     }
     if host.data.load_keys(KeyFile::Identity)?.is_some() {
@@ -256,7 +257,7 @@ fn signer_key(host: &Host, path: &Path) -> Result<SignerKey, Error> {
         format_args!("Making the enclave-signer key, {shown}. Back it up with the identity.");
     host.log.write(Severity::Notice, text);
     let key = SignerKey::generate();
-    replace_file(path, key.to_pem().as_bytes())?;
+    host.data.store.replace(path, key.to_pem().as_bytes())?;
     Ok(key)
 }
 

@@ -33,6 +33,14 @@ impl Error {
         ))
     }
 
+    pub(crate) fn no_thread(error: io::Error) -> Self {
+        Self::new(format!("Cannot start a thread: {error}."))
+    }
+
+    pub(crate) fn vanished() -> Self {
+        Self::new("Bug: the relay ended without a reason. Please report this.")
+    }
+
     /// Whether the log has already shown this on standard output or standard error.
     pub fn was_printed(&self) -> bool {
         self.printed

@@ -13,8 +13,10 @@ use host_link::{LinkId, LogEvent, Quoted, ToEnclave};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::watch;
 
-use crate::dns::NameServers;
+use crate::dns::{NameServers, Resolver};
+use crate::embedded::Event;
 use crate::error::Error;
+use crate::lifetime::Lifetime;
 use crate::link::{Arrival, Doorbell, Handovers, Sources};
 use crate::log::Log;
 use crate::metrics::Counts;
@@ -33,7 +35,10 @@ pub(crate) struct Host {
     pub(crate) data: DataDirectory,
     /// `None` stands for the system's.
     pub(crate) name_servers: Option<NameServers>,
+    /// An embedder's, in place of any name server.
+    pub(crate) resolver: OnceLock<Resolver>,
     pub(crate) sources: Sources,
+    pub(crate) lifetime: Lifetime,
     pub(crate) counts: Arc<Counts>,
     pub(crate) standing: watch::Sender<Standing>,
     pub(crate) handovers: Handovers,
@@ -60,17 +65,19 @@ impl Host {
     /// Also returns the receiver of what is passed to [`Self::stop`].
     pub(crate) fn new(
         log: Arc<Log>,
-        data: DataDirectory,
+        (data, cache): (DataDirectory, Cache),
         name_servers: Option<NameServers>,
         sources: Sources,
-    ) -> Result<(Arc<Self>, UnboundedReceiver<Error>), Error> {
+    ) -> (Arc<Self>, UnboundedReceiver<Error>) {
         let (failures, receiver) = mpsc::unbounded_channel();
         let host = Self {
-            cache: Cache::open(&data, Arc::clone(&log))?,
+            cache,
             log,
             data,
             name_servers,
+            resolver: OnceLock::new(),
             sources,
+            lifetime: Lifetime::default(),
             counts: Arc::default(),
             standing: watch::Sender::default(),
             handovers: Handovers::default(),
@@ -85,7 +92,7 @@ impl Host {
             doorbells: Default::default(),
             failures,
         };
-        Ok((Arc::new(host), receiver))
+        (Arc::new(host), receiver)
     }
 
     pub(crate) fn standing(&self) -> Standing {
@@ -98,6 +105,9 @@ impl Host {
             self.log.event(event);
         }
         self.standing.send_modify(|standing| standing.note(event));
+        if let Some((listener, event)) = self.log.listener.get().zip(Event::of(event)) {
+            listener(event);
+        }
     }
 
     /// Gives a worker a connection, as though it had itself accepted it.
@@ -144,10 +154,8 @@ impl Host {
                 quoted.unwrap_or_else(|| Quoted::Failed("there is no enclave".into())),
             ));
         };
-        if let Err(error) = thread::Builder::new()
-            .name("quote".to_owned())
-            .spawn(answer)
-        {
+        let thread = thread::Builder::new().name("quote".to_owned());
+        if let Err(error) = self.lifetime.thread(thread, answer) {
             self.post(ToEnclave::Quoted(Quoted::Failed(format!(
                 "cannot start a thread: {error}"
             ))));
@@ -157,20 +165,22 @@ impl Host {
     /// Runs `node` on a thread of its own, and stops the relay if it ever ends.
     pub(crate) fn run_node(
         self: &Arc<Self>,
-        node: impl FnOnce() -> Result<(), Error> + Send + 'static,
+        node: impl FnOnce(&Self) + Send + 'static,
     ) -> Result<(), Error> {
         let host = Arc::clone(self);
         let watched = move || {
-            host.stop(match panic::catch_unwind(AssertUnwindSafe(node)) {
-                Ok(Err(error)) => error,
-                _ => Error::new("Bug: the relay ended without a reason. Please report this."),
-            });
+            let _ = panic::catch_unwind(AssertUnwindSafe(|| node(&host)));
+            host.stop(Error::vanished());
         };
         let thread = thread::Builder::new().name("node".to_owned());
-        match thread.stack_size(NODE_STACK).spawn(watched) {
-            Ok(_) => Ok(()),
-            Err(error) => Err(Error::new(format!("Cannot start a thread: {error}."))),
-        }
+        let started = self.lifetime.thread(thread.stack_size(NODE_STACK), watched);
+        started.map_err(Error::no_thread)
+    }
+
+    /// Ends every link and task. The node's threads follow.
+    pub(crate) fn halt(&self) {
+        self.lifetime.end();
+        self.doorbells.iter().for_each(|doorbell| doorbell.ring());
     }
 
     /// Asks for the relay to be stopped. The first reason given is the one reported.

@@ -4,13 +4,26 @@
 //! the links that `host-link` describes. Apart from it, [`keys`], [`verify`] and [`audit`] are the
 //! tools of an operator and of anyone who checks one.
 //!
-//! ```no_run
-//! use host_runner::{Config, ConfigSource};
+//! A program starts a [`Relay`] on its own runtime. This one joins the public network:
 //!
-//! let config = Config::load(&ConfigSource::file("torrc"))?;
-//! host_runner::run(config)?;
-//! # Ok::<(), host_runner::Error>(())
+//! ```no_run
+//! use host_runner::{Config, EnclaveMode, Relay};
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let config = Config::builder()
+//!     .nickname("QuietHeron")
+//!     .or_port("0.0.0.0:9001".parse()?)
+//!     .enclave_mode(EnclaveMode::None)
+//!     .build()?;
+//! let relay = Relay::builder(config).on_event(|event| println!("{event:?}")).start().await?;
+//! tokio::signal::ctrl_c().await?;
+//! relay.drain().await?;
+//! # Ok(())
+//! # }
 //! ```
+//!
+//! [`testnet::Network`] is a private network to try one in. [`Config::load`] reads a torrc, and
+//! [`run`] is the `sealion` command's own way to run one.
 //!
 //! The default feature `enclave` builds the enclave's image and embeds it. Without it, only
 //! `EnclaveMode none` runs.
@@ -22,35 +35,42 @@ mod control;
 mod cpu;
 mod dns;
 pub mod doctor;
+mod embedded;
 #[cfg_attr(not(feature = "enclave"), path = "no_enclave.rs")]
 mod enclave;
 mod error;
 mod host;
 pub mod keys;
+mod launch;
+mod lifetime;
 mod link;
 mod log;
 mod measurement;
 mod metrics;
+mod names;
 #[cfg(feature = "enclave")]
 mod quotes;
 mod run;
 mod service;
 mod standing;
 mod storage;
-#[doc(hidden)]
 pub mod testnet;
 mod text;
 pub mod verify;
 
-pub use config::{Config, ConfigSource, Listing};
+pub use config::{Config, ConfigBuilder, ConfigSource, EnclaveMode, EnclaveSize, Listing};
 #[doc(hidden)]
 pub use config::{reference, torrc};
 pub use control::hash_password;
+pub use embedded::{Event, Relay, RelayBuilder, Status};
 pub use error::Error;
 pub use measurement::{Measurement, check_upgrade, measure, sign};
-pub use run::{Fingerprints, fingerprints, recover_services, run};
+pub use names::{Fingerprints, fingerprints, recover_services};
+pub use relay_core::{Answer, LookupError, Question};
+pub use run::run;
 #[doc(hidden)]
 pub use service::detach;
+pub use storage::{MemoryStorage, Storage};
 
 /// For the fuzzer: reads `bytes` as all that an operator, a controller or a transport can write.
 #[doc(hidden)]

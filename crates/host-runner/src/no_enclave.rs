@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::config::{Config, EnclaveSize, HostOptions};
+use crate::config::{Config, EnclaveMode, EnclaveSize, HostOptions};
 use crate::error::Error;
 use crate::host::Host;
 use crate::link::HostLink;
@@ -26,8 +26,8 @@ pub(crate) fn fixed_heap(_: &HostOptions) -> Option<usize> {
     None
 }
 
-pub(crate) fn best_mode() -> &'static str {
-    "none"
+pub(crate) fn best_mode() -> EnclaveMode {
+    EnclaveMode::None
 }
 
 pub(crate) fn measure(_: EnclaveSize) -> Result<Measurement, Error> {

@@ -8,7 +8,6 @@ use host_link::{Quoted, Severity};
 
 use crate::config::SgxOptions;
 use crate::host::{Host, Quoter};
-use crate::storage::{read_file, replace_file};
 
 pub(crate) fn quoting_enclave(platform: &Platform, options: &SgxOptions) -> QuotingEnclave {
     match platform {
@@ -63,14 +62,17 @@ fn fresh_or_kept(
     };
     let cause = match fetched.clone().and_then(check) {
         Ok(fresh) => {
-            if let Err(error) = replace_file(&path, fresh.to_json().as_bytes()) {
+            if let Err(error) = host.data.store.replace(&path, fresh.to_json().as_bytes()) {
                 host.log.write(Severity::Warn, error);
             }
             return Ok(fresh);
         }
         Err(cause) => cause,
     };
-    let kept = read_file(&path)
+    let kept = host
+        .data
+        .store
+        .read_present(&path)
         .ok()
         .and_then(|json| check(Collateral::from_json(&json).ok()?).ok());
     let Some(kept) = kept else { return fetched };

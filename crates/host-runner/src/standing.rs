@@ -8,7 +8,7 @@ use relay_core::unstable::entry_of;
 use tor_cert::{Ed25519Cert, KeyUnknownCert};
 use tor_checkable::{SelfSigned, Timebound};
 
-use crate::run::Fingerprints;
+use crate::names::Fingerprints;
 
 #[derive(Clone, Default)]
 pub(crate) struct Standing {
@@ -71,6 +71,13 @@ impl Standing {
     /// What the consensus says of the relay with this fingerprint.
     pub(crate) fn entry(&self, fingerprint: &str) -> Option<&str> {
         entry_of(&self.entries, &hex::FromHex::from_hex(fingerprint).ok()?)
+    }
+
+    pub(crate) fn listed_relays(&self) -> usize {
+        self.entries
+            .lines()
+            .filter(|line| line.starts_with("r "))
+            .count()
     }
 
     pub(crate) fn has_flag(&self, flag: &str) -> bool {

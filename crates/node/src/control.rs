@@ -21,8 +21,9 @@ use crate::credentials::Credentials;
 use crate::crew::Crew;
 use crate::letters::{ToControl, ToWorker};
 use crate::load::Teller;
-use crate::mail::{Doorbell, Mailbox, mailbox};
+use crate::mail::{Mailbox, mailbox};
 use crate::port::{Port, broken, out_of_turn, refused};
+use crate::threads::Threads;
 use crate::vault::{Vault, key_failure};
 use crate::voting_keys::VotingKeys;
 use crate::{Link, Settings, notices, wiring};
@@ -52,7 +53,7 @@ pub(crate) fn run(
     sealer: Sealer,
     heap: Option<usize>,
     link: &mut dyn FnMut(LinkId) -> Box<dyn Link>,
-    doorbell: Doorbell,
+    threads: &mut Threads,
 ) -> Result<Infallible, Fatal> {
     let ToEnclave::Settings(options) = port.expect()? else {
         return Err(out_of_turn());
@@ -95,13 +96,8 @@ pub(crate) fn run(
         authority.set_consensus(port.clock.now(), agent.directory(), Flavor::Full);
     }
 
-    let (own_address, own_mailbox) = mailbox(LinkId::Control, &doorbell);
-    let crew = Crew::start(
-        relays,
-        teller,
-        (own_address, &doorbell),
-        (&port.clock, link),
-    )?;
+    let (own_address, own_mailbox) = mailbox(LinkId::Control, &threads.doorbell);
+    let crew = Crew::start(relays, teller, (own_address, threads), (&port.clock, link))?;
 
     let control = Control {
         client,

@@ -8,10 +8,11 @@ use relay_core::{Config, Directory, Keys, Relay};
 use crate::clock::Clock;
 use crate::letters::{ToControl, ToWorker};
 use crate::load::Teller;
-use crate::mail::{Address, Doorbell, Latest, mailbox};
+use crate::mail::{Address, Latest, mailbox};
 use crate::port::Port;
+use crate::threads::Threads;
 use crate::worker::{Shared, Worker};
-use crate::{Link, jobs, panic};
+use crate::{Link, jobs};
 
 pub(crate) struct Crew {
     pub(crate) shared: Shared,
@@ -29,19 +30,20 @@ impl Crew {
     pub(crate) fn start(
         relays: Vec<Relay>,
         teller: Teller,
-        (control, doorbell): (Address<ToControl>, &Doorbell),
+        (control, threads): (Address<ToControl>, &mut Threads),
         (clock, link): (&Clock, &mut dyn FnMut(LinkId) -> Box<dyn Link>),
     ) -> Result<Self, Fatal> {
         let ids = (0..relays.len() as u8).map(LinkId::Worker);
-        let (workers, mailboxes): (Vec<_>, Vec<_>) = ids.map(|id| mailbox(id, doorbell)).unzip();
+        let (workers, mailboxes): (Vec<_>, Vec<_>) =
+            ids.map(|id| mailbox(id, &threads.doorbell)).unzip();
         let (shared, mut teller) = (Shared::new(control, workers), Some(teller));
         let mut news = Vec::new();
         for (index, (relay, mailbox)) in relays.into_iter().zip(mailboxes).enumerate() {
             let ((jobs, queue), address) = (mpsc::channel(), shared.workers[index].clone());
-            panic::spawn("jobs", doorbell, move || jobs::run(queue, address))?;
+            threads.spawn("jobs", move || jobs::run(queue, address))?;
             let worker = Worker::new((index, relay), teller.take(), mailbox, &shared, jobs);
             let mut port = Port::new(link(LinkId::Worker(index as u8)), clock.clone());
-            panic::spawn("relay", doorbell, move || {
+            threads.spawn("relay", move || {
                 let Err(fatal) = worker.run(&mut port);
                 port.stop(fatal);
             })?;

@@ -27,7 +27,6 @@ mod letters;
 mod load;
 mod mail;
 mod notices;
-mod panic;
 mod port;
 mod settings;
 #[cfg(any(test, feature = "testing"))]
@@ -35,6 +34,7 @@ mod settings;
 pub mod testing;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod vault;
 mod voting_keys;
 mod wiring;
@@ -59,7 +59,8 @@ pub trait Link: Read + Write + Send {}
 
 impl<T: Read + Write + Send> Link for T {}
 
-/// Runs the relay, and returns only after it has told the host why it cannot go on.
+/// Runs the relay until it cannot go on, and tells the host why. It returns once the host has ended
+/// the workers' links, and leaves no thread behind.
 ///
 /// `link` is called once for each that is needed: see [`Settings::workers`]. `heap` is the size of
 /// the heap in bytes, if that is fixed.
@@ -68,9 +69,9 @@ pub fn run(
     heap: Option<usize>,
     mut link: impl FnMut(LinkId) -> Box<dyn Link>,
 ) {
-    let doorbell = mail::Doorbell::new(link(LinkId::Jobs));
-    panic::report_to(doorbell.clone());
+    let mut threads = threads::Threads::new(mail::Doorbell::new(link(LinkId::Jobs)));
     let mut port = port::Port::new(link(LinkId::Control), clock::Clock::default());
-    let Err(fatal) = control::run(&mut port, sealer, heap, &mut link, doorbell);
+    let Err(fatal) = control::run(&mut port, sealer, heap, &mut link, &mut threads);
     port.stop(fatal);
+    threads.join();
 }

@@ -11,7 +11,8 @@ mod session;
 
 use std::io::{Read, Write};
 use std::sync::{Arc, mpsc};
-use std::{fmt, panic, thread};
+use std::thread::{self, JoinHandle};
+use std::{fmt, panic};
 
 pub(crate) use self::gate::{Exit, Gate, Registers, RunRecord, call_vdso};
 #[cfg(test)]
@@ -60,6 +61,27 @@ impl Enclave {
     /// Other enclave threads stop at their next crossing. This does not wait for them, since one
     /// may be blocked in a link for ever; the links are dropped when the last has stopped.
     pub fn run(self, links: Vec<Box<dyn Link>>) -> Result<(), Error> {
+        self.start(links)?.0
+    }
+
+    /// As [`Enclave::run`], but it gives the outcome to `report`, and then waits until every thread
+    /// has stopped and the enclave's memory is free.
+    pub fn run_to_the_last(
+        self,
+        links: Vec<Box<dyn Link>>,
+        report: impl FnOnce(Result<(), Error>),
+    ) {
+        match self.start(links) {
+            Ok((outcome, supervisor)) => {
+                report(outcome);
+                let _ = supervisor.join();
+            }
+            Err(error) => report(Err(error)),
+        }
+    }
+
+    /// Gives the first outcome, and the thread that outlives the enclave's.
+    fn start(self, links: Vec<Box<dyn Link>>) -> Result<(Exit, JoinHandle<()>), Error> {
         let (report, outcome) = mpsc::channel();
         let session = Arc::new(Session::new(self.gate, links, report));
         let supervise = move || {
@@ -73,13 +95,12 @@ impl Enclave {
             });
         };
         let name = "enclave".to_owned();
-        thread::Builder::new()
+        let supervisor = thread::Builder::new()
             .name(name)
             .spawn(supervise)
             .map_err(Error::Resources)?;
-        outcome
-            .recv()
-            .unwrap_or_else(|_| Err(Error::Runner("the runner vanished".to_owned())))
+        let vanished = |_| Err(Error::Runner("the runner vanished".to_owned()));
+        Ok((outcome.recv().unwrap_or_else(vanished), supervisor))
     }
 }
 

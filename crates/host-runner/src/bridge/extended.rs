@@ -38,7 +38,8 @@ pub(super) fn open(
     let cookie: [u8; 32] = rand::random();
     publish_file(path, &[*COOKIE_HEADER, cookie].concat(), *mode)?;
     let (listener, address) = listen_locally(address, "Extended OR", &host.log)?;
-    tokio::spawn(serve(listener, cookie, Arc::clone(host)));
+    host.lifetime
+        .task(serve(listener, cookie, Arc::clone(host)));
     Ok(address)
 }
 
@@ -49,8 +50,8 @@ async fn serve(listener: TcpListener, cookie: [u8; 32], host: Arc<Host>) {
             sleep(Duration::from_secs(1)).await;
             continue;
         };
-        let host = Arc::clone(&host);
-        tokio::spawn(async move {
+        let (lifetime, host) = (&host.lifetime, Arc::clone(&host));
+        lifetime.task(async move {
             let handshake = async {
                 authenticate(&mut stream, &cookie, rand::random()).await?;
                 read_commands(&mut stream).await

@@ -53,9 +53,7 @@ pub(super) fn start(
     let thread = thread::Builder::new()
         .name("transport".into())
         .spawn(move || keeper.keep(first));
-    thread
-        .map(drop)
-        .map_err(|error| Error::new(format!("Cannot start a thread: {error}.")))
+    thread.map(drop).map_err(Error::no_thread)
 }
 
 impl Keeper {

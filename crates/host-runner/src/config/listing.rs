@@ -38,7 +38,11 @@ impl Listing {
         let torrc = source.read_torrc()?;
         listing.has_includes = torrc.has_includes;
         listing.lay_over(torrc.lines)?;
-        listing.lay_over(lines(source.overrides.clone(), Origin::CommandLine))?;
+        let origin = match source.is_programs {
+            true => Origin::Program,
+            false => Origin::CommandLine,
+        };
+        listing.lay_over(lines(source.overrides.clone(), origin))?;
         Ok(listing)
     }
 

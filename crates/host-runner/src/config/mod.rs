@@ -1,5 +1,6 @@
 //! The configuration: a torrc and the command line, checked and split between host and enclave.
 
+mod builder;
 mod files;
 mod listing;
 pub(crate) mod options;
@@ -13,11 +14,13 @@ use std::fmt;
 
 use host_link::Severity;
 
+pub use self::builder::ConfigBuilder;
 use self::files::Additions;
 pub use self::listing::Listing;
+pub(crate) use self::options::HostOptions;
 #[cfg(feature = "enclave")]
 pub(crate) use self::options::SgxOptions;
-pub(crate) use self::options::{EnclaveMode, EnclaveSize, HostOptions};
+pub use self::options::{EnclaveMode, EnclaveSize};
 pub use self::source::ConfigSource;
 use self::table::{Role, Spec, Support};
 use crate::error::Error;
@@ -53,6 +56,11 @@ pub struct Config {
 }
 
 impl Config {
+    /// With no option set, and no log.
+    pub fn builder() -> ConfigBuilder {
+        ConfigBuilder::default()
+    }
+
     /// Reads and checks a configuration, and the files that it names.
     pub fn load(source: &ConfigSource) -> Result<Self, Error> {
         Self::check(Listing::read(source)?, source, true)
@@ -122,6 +130,7 @@ impl Config {
             match (error.index.and_then(|index| own.get(index)), file) {
                 (Some(assignment), _) => assignment.error(&error.cause),
                 (None, Some(path)) => Error::new(format!("{}: {}", path.display(), error.cause)),
+                (None, None) if source.is_programs => Error::new(error.cause),
                 (None, None) => Error::new(format!("{} (name a torrc with -f)", error.cause)),
             }
         })?;

@@ -17,25 +17,45 @@ use crate::link::Sources;
 use crate::log::LogOptions;
 use crate::metrics::MetricsOptions;
 use crate::service::ServiceOptions;
+use crate::storage::Store;
 
 const DEFAULT_DATA_DIRECTORY: &str = "~/.sealion";
 
-/// Where the node runs.
+/// Where a relay's keys and cells are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum EnclaveMode {
+#[non_exhaustive]
+pub enum EnclaveMode {
+    /// In an SGX enclave.
     #[default]
     Hardware,
+    /// In the same image, in ordinary memory. It protects nothing, and is for test networks.
     Emulated,
+    /// In this process, as in an ordinary relay.
     None,
 }
 
 /// How much memory the enclave has. Each size has its own measurement.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum EnclaveSize {
+#[non_exhaustive]
+pub enum EnclaveSize {
+    /// 256 MiB.
     Small,
+    /// 1 GiB.
     #[default]
     Medium,
+    /// 4 GiB.
     Large,
+}
+
+impl EnclaveMode {
+    pub(crate) fn parse(value: &str) -> Result<Self, String> {
+        let modes = [
+            ("hardware", Self::Hardware),
+            ("emulated", Self::Emulated),
+            ("none", Self::None),
+        ];
+        one_of(value, &modes)
+    }
 }
 
 impl EnclaveSize {
@@ -52,6 +72,7 @@ impl EnclaveSize {
 #[derive(Clone, Debug)]
 pub(crate) struct HostOptions {
     pub(crate) data_directory: PathBuf,
+    pub(crate) store: Store,
     pub(crate) sources: Sources,
     pub(crate) service: ServiceOptions,
     pub(crate) log: LogOptions,
@@ -93,11 +114,6 @@ impl HostOptions {
 
     /// It opens no file.
     pub(super) fn read(listing: &Listing, source: &ConfigSource) -> Result<Self, Error> {
-        let modes = [
-            ("hardware", EnclaveMode::Hardware),
-            ("emulated", EnclaveMode::Emulated),
-            ("none", EnclaveMode::None),
-        ];
         let life = listing.number("SigningKeyLifetime");
         if !(2..=3650).contains(&(life / 86_400)) {
             return Err(listing.blame(
@@ -118,7 +134,7 @@ impl HostOptions {
             metrics: MetricsOptions::read(listing)?,
             bridge: BridgeOptions::read(listing, &data_directory)?,
             mode: listing
-                .last("EnclaveMode", |value| one_of(value, &modes))?
+                .last("EnclaveMode", EnclaveMode::parse)?
                 .unwrap_or_default(),
             size: listing
                 .last("EnclaveSize", EnclaveSize::parse)?
@@ -135,6 +151,7 @@ impl HostOptions {
                 .map(RecoveryPublicKey),
             sgx: SgxOptions::read(listing)?,
             data_directory,
+            store: Store::default(),
         })
     }
 }

@@ -29,6 +29,8 @@ pub struct ConfigSource {
     pub may_be_missing: bool,
     /// The value of `Log` if no source has one: by default `notice stdout`. An empty one logs nothing.
     pub default_log: Option<String>,
+    /// Whether it is from a [`ConfigBuilder`](super::ConfigBuilder).
+    pub(crate) is_programs: bool,
     /// Kept for reloads.
     input: Arc<OnceLock<Vec<u8>>>,
 }
@@ -44,6 +46,7 @@ pub(crate) struct Line {
 pub(crate) enum Origin {
     File(Arc<Path>, usize),
     CommandLine,
+    Program,
     Controller,
 }
 
@@ -207,6 +210,7 @@ impl fmt::Display for Origin {
         match self {
             Self::File(path, line) => write!(f, "{}, line {line}", path.display()),
             Self::CommandLine => f.write_str("command line"),
+            Self::Program => f.write_str("configuration"),
             Self::Controller => f.write_str("controller"),
         }
     }

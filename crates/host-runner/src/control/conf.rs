@@ -8,7 +8,7 @@ use super::request::assignments;
 use crate::config::table::TABLE;
 use crate::config::{Listing, shorten, torrc};
 use crate::service::Service;
-use crate::storage::{keep_old, publish_file};
+use crate::storage::{Store, publish_file};
 
 /// Stands for all options of onion services, in their order.
 const SERVICES: &str = "HiddenServiceOptions";
@@ -94,7 +94,9 @@ pub(super) fn save(service: &Service, arguments: &str) -> Result<Reply, Reply> {
         "# Written by SAVECONF. The last torrc is beside it, with .old and a number.\n{}",
         config.listing.dump(false)
     );
-    let saved = keep_old(&path).and_then(|()| publish_file(&path, text.as_bytes(), mode));
+    let saved = Store::default()
+        .keep_old(&path)
+        .and_then(|()| publish_file(&path, text.as_bytes(), mode));
     saved.map_err(|error| failed(error.to_string()))?;
     Ok(Reply::ok())
 }

@@ -1,4 +1,4 @@
-//! The control port (control-spec), for monitors such as nyx. `docs/control-port.md` has its commands.
+//! The control port (control-spec), for monitors such as nyx. `docs/monitoring.md` has its commands.
 
 mod auth;
 mod conf;
@@ -107,15 +107,16 @@ impl Listeners {
             history: Mutex::default(),
         });
         service.events.tap(&service.host.log);
-        tokio::spawn(events::measure_bandwidth(Arc::clone(&desk)));
+        let lifetime = &service.host.lifetime;
+        lifetime.task(events::measure_bandwidth(Arc::clone(&desk)));
         for listener in self.tcp.into_iter().map(Arc::new) {
-            tokio::spawn(accept(Arc::clone(&desk), move || {
+            lifetime.task(accept(Arc::clone(&desk), move || {
                 let listener = Arc::clone(&listener);
                 async move { Some(listener.accept().await.ok()?.0) }
             }));
         }
         for listener in self.unix.into_iter().map(Arc::new) {
-            tokio::spawn(accept(Arc::clone(&desk), move || {
+            lifetime.task(accept(Arc::clone(&desk), move || {
                 let listener = Arc::clone(&listener);
                 async move { Some(listener.accept().await.ok()?.0) }
             }));
@@ -134,7 +135,7 @@ where
         match next().await {
             Some(stream) => {
                 let session = session::run(stream, Arc::clone(&desk));
-                tokio::spawn(async {
+                desk.service.host.lifetime.task(async {
                     session.await;
                     drop(place);
                 });

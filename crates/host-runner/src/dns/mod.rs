@@ -1,5 +1,6 @@
 //! DNS look-ups for exit streams.
 
+mod custom;
 mod resolv_conf;
 
 use std::net::IpAddr;
@@ -16,6 +17,7 @@ use hickory_resolver::proto::rr::{Name, RData, RecordType};
 use host_link::{Answer, LookupError, Question, Severity};
 use tokio::task::JoinSet;
 
+pub(crate) use self::custom::Resolver;
 pub(crate) use self::resolv_conf::NameServers;
 use crate::log::Log;
 
@@ -30,6 +32,7 @@ type Outcome = Result<Answer, LookupError>;
 /// The look-ups that are under way on one link's runtime.
 pub(crate) struct Lookups {
     name_servers: Option<NameServers>,
+    custom: Option<Resolver>,
     /// Made for the first question, so that a relay that is no exit needs no `resolv.conf`.
     resolver: Option<Arc<TokioResolver>>,
     last_failure: Option<Instant>,
@@ -38,9 +41,10 @@ pub(crate) struct Lookups {
 
 impl Lookups {
     /// Without `name_servers`, the system's are used.
-    pub(crate) fn new(name_servers: Option<NameServers>) -> Self {
+    pub(crate) fn new(name_servers: Option<NameServers>, custom: Option<Resolver>) -> Self {
         Self {
             name_servers,
+            custom,
             resolver: None,
             last_failure: None,
             running: JoinSet::new(),
@@ -56,6 +60,10 @@ impl Lookups {
     ) -> Result<(), LookupError> {
         if self.running.len() >= MOST_LOOKUPS {
             return Err(LookupError::Transient);
+        }
+        if let Some(custom) = &self.custom {
+            custom.start(query, question, &mut self.running);
+            return Ok(());
         }
         let resolver = self.resolver(log).ok_or(LookupError::Transient)?;
         self.running.spawn(async move {

@@ -27,7 +27,7 @@ pub fn make_authority_identity(file: &Path, passphrase: &Passphrase) -> Result<S
 }
 
 /// Has the enclave make its next voting key if it has none, and gives the file that asks for that
-/// key's certificate. As with [`run`](crate::run), the process should end afterwards.
+/// key's certificate. It blocks, as [`fingerprints`](crate::fingerprints) does.
 pub fn request_certificate(config: &Config, unlock: &Unlock) -> Result<PathBuf, Error> {
     if !config.parsed.is_authority() {
         return Err(Error::new(

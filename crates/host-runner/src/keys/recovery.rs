@@ -7,25 +7,30 @@ use hex::FromHex;
 use host_link::{KeyFile, Severity};
 
 use super::generate::not_made;
-use crate::config::{Config, EnclaveMode};
+use crate::config::{Config, EnclaveMode, HostOptions};
 use crate::error::Error;
 use crate::log::Log;
-use crate::storage::{create_file, key_path, read_file};
+use crate::storage::{Store, create_file, key_path};
 
 const LABEL: &str = "sealion-recovery-key-v1";
 
 /// Writes a new recovery key to `path`, and gives the value for `RecoveryPublicKey`.
 pub fn make_recovery_key(path: &Path) -> Result<String, Error> {
     let key = RecoveryKey::generate().map_err(not_made)?;
-    create_file(
-        path,
-        Zeroizing::new(format!("{LABEL} {}\n", hex::encode(key.as_bytes()))).as_bytes(),
-    )?;
+    create_file(path, file_of(&key).as_bytes())?;
     Ok(hex::encode(key.public().0))
 }
 
+fn file_of(key: &RecoveryKey) -> Zeroizing<String> {
+    format!("{LABEL} {}\n", hex::encode(key.as_bytes())).into()
+}
+
 pub(super) fn read(path: &Path) -> Result<RecoveryKey, Error> {
-    parse(&Zeroizing::new(read_file(path)?)).ok_or_else(|| {
+    read_from(&Store::default(), path)
+}
+
+fn read_from(store: &Store, path: &Path) -> Result<RecoveryKey, Error> {
+    parse(&Zeroizing::new(store.read_present(path)?)).ok_or_else(|| {
         Error::new(format!(
             "{} is not a recovery key, which is `{LABEL}` and 64 hex digits.",
             path.display()
@@ -48,18 +53,21 @@ pub(super) fn parse(file: &[u8]) -> Option<RecoveryKey> {
 }
 
 /// The one in the data folder, which is made if need be.
-pub(super) fn local_key(root: &Path) -> Result<RecoveryPublicKey, Error> {
-    let path = local_path(root);
-    if !path.exists() {
-        make_recovery_key(&path)?;
+pub(super) fn local_key(host: &HostOptions) -> Result<RecoveryPublicKey, Error> {
+    let (store, path) = (&host.store, local_path(&host.data_directory));
+    if !store.has(&path) {
+        let key = RecoveryKey::generate().map_err(not_made)?;
+        store.replace(&path, file_of(&key).as_bytes())?;
     }
-    Ok(read(&path)?.public())
+    Ok(read_from(store, &path)?.public())
 }
 
 /// Warns of one that is on this machine, and of a `RecoveryPublicKey` that has come too late.
 pub(crate) fn warn_of_recovery_key(config: &Config, log: &Log) {
-    let root = &config.host.data_directory;
-    let copy = read_file(&key_path(root, KeyFile::Recovery)).unwrap_or_default();
+    let (root, store) = (&config.host.data_directory, &config.host.store);
+    let copy = store
+        .read_present(&key_path(root, KeyFile::Recovery))
+        .unwrap_or_default();
     if let (Some(wanted), Some(fixed)) = (config.host.recovery, RecoveryPublicKey::of_copy(&copy))
         && wanted != fixed
     {
@@ -70,7 +78,7 @@ pub(crate) fn warn_of_recovery_key(config: &Config, log: &Log) {
         log.write(Severity::Warn, text);
     }
     let path = local_path(root);
-    if config.host.mode != EnclaveMode::None && path.exists() {
+    if config.host.mode != EnclaveMode::None && store.has(&path) {
         let text = format_args!(
             "Move {} to a safe place off this machine. Whoever holds it can read this relay's \
              identity keys, and without it they cannot move to another CPU.",

@@ -11,7 +11,7 @@ use super::{Unlock, recovery};
 use crate::config::{Config, EnclaveMode};
 use crate::error::Error;
 use crate::log::Log;
-use crate::storage::{DataDirectory, keep_old, key_path, read_file, read_key_file};
+use crate::storage::{DataDirectory, Store, key_path, read_file};
 
 /// What shows that Sealion has had an identity in a data folder.
 const SEALED: [&str; 4] = [
@@ -40,7 +40,7 @@ pub(crate) enum Seed {
 impl Seed {
     /// `None` if the stored identity is to be used as it is. This writes nothing.
     pub(crate) fn find(config: &Config, unlock: &Unlock) -> Result<Option<Self>, Error> {
-        let root = &config.host.data_directory;
+        let (root, store) = (&config.host.data_directory, &config.host.store);
         if let Some(key) = &unlock.recovery_key {
             let mut record = recover(root, key)?;
             if let Some(offline) = record
@@ -63,15 +63,19 @@ impl Seed {
             return Ok(Some(Self::Recovered(record)));
         }
         let stored = key_path(root, KeyFile::Identity);
-        if let Some(file) = read_key_file(&stored)? {
+        if let Some(file) = store.read(&stored)? {
             let clear = IdentityRecord::from_clear_file(&file)
                 .filter(|_| config.host.mode != EnclaveMode::None);
             return Ok(clear.map(Self::Clear));
         }
-        refuse_traces(root, &SEALED)?;
-        match Folder::of(root).identity(config.host.has_offline_master, &unlock.passphrase)? {
+        refuse_traces(store, root, &SEALED)?;
+        let (is_offline, passphrase) = (config.host.has_offline_master, &unlock.passphrase);
+        let theirs = store
+            .is_disk()
+            .then(|| Folder::of(root).identity(is_offline, passphrase));
+        match theirs.transpose()?.flatten() {
             Some(identity) => Ok(Some(Self::Imported(identity))),
-            None => refuse_any_trace(root).map(|()| Some(Self::New)),
+            None => refuse_traces(store, root, &OTHERS).map(|()| Some(Self::New)),
         }
     }
 
@@ -83,12 +87,12 @@ impl Seed {
         log: &Log,
     ) -> Result<(), Error> {
         let (root, path) = (data.root(), key_path(data.root(), KeyFile::Identity));
-        let stored = read_key_file(&path)?;
+        let stored = data.store.read(&path)?;
         let with_recovery_key = |identity| -> Result<_, Error> {
             let recovery = config
                 .host
                 .recovery
-                .map_or_else(|| recovery::local_key(root), Ok)?;
+                .map_or_else(|| recovery::local_key(&config.host), Ok)?;
             Ok(IdentityRecord { recovery, identity })
         };
         let (record, notice) = match self {
@@ -104,7 +108,7 @@ impl Seed {
                 "Sealing the identity that was made with EnclaveMode none. To go back, use `sealion --recover`.",
             ),
             Self::Recovered(record) => {
-                keep_old(&path)?;
+                data.store.keep_old(&path)?;
                 (record, "Taking the identity from its recovery copy.")
             }
         };
@@ -116,14 +120,14 @@ impl Seed {
 
 /// Fails unless a new identity may be made in `root`, which has none.
 pub(super) fn refuse_any_trace(root: &Path) -> Result<(), Error> {
-    refuse_traces(root, &[SEALED, OTHERS].concat())
+    refuse_traces(&Store::default(), root, &[SEALED, OTHERS].concat())
 }
 
-fn refuse_traces(root: &Path, names: &[&str]) -> Result<(), Error> {
+fn refuse_traces(store: &Store, root: &Path, names: &[&str]) -> Result<(), Error> {
     match names
         .iter()
         .map(|name| root.join(name))
-        .find(|path| path.symlink_metadata().is_ok())
+        .find(|path| store.has(path))
     {
         None => Ok(()),
         Some(trace) => Err(Error::new(format!(

@@ -14,7 +14,7 @@ use super::{Unlock, recovery};
 use crate::config::{Config, EnclaveMode};
 use crate::error::Error;
 use crate::log::Log;
-use crate::storage::{ServiceFolder, key_path, read_file, read_key_file};
+use crate::storage::{ServiceFolder, key_path, read_file};
 
 pub(crate) fn open_services(
     config: &Config,
@@ -24,7 +24,11 @@ pub(crate) fn open_services(
     let open = |folder: &std::path::PathBuf| {
         refuse_client_keys(folder)?;
         let seed = seed(config, unlock, folder, log)?;
-        ServiceFolder::open(folder, seed.map(|record| record.to_bytes()))
+        ServiceFolder::open(
+            &config.host.store,
+            folder,
+            seed.map(|record| record.to_bytes()),
+        )
     };
     config.host.services.iter().flatten().map(open).collect()
 }
@@ -53,13 +57,13 @@ fn seed(
             .map(Some)
             .map_err(|cause| failed(&copy, &cause));
     }
-    if let Some(file) = read_key_file(&sealed)? {
+    if let Some(file) = config.host.store.read(&sealed)? {
         return Ok(
             ServiceRecord::from_clear_file(&file).filter(|_| config.host.mode != EnclaveMode::None)
         );
     }
     let theirs = folder.join(SERVICE.0);
-    let key = match read_key_file(&theirs)?.map(Zeroizing::new) {
+    let key = match config.host.store.read(&theirs)?.map(Zeroizing::new) {
         Some(file) => {
             let key = file
                 .strip_prefix(&SERVICE.file(&[])[..])
@@ -78,7 +82,7 @@ fn seed(
                 folder.join("hostname"),
                 folder.join("hs_ed25519_public_key"),
             ];
-            if let Some(trace) = traces.iter().find(|path| path.symlink_metadata().is_ok()) {
+            if let Some(trace) = traces.iter().find(|path| config.host.store.has(path)) {
                 return Err(Error::new(format!(
                     "{} is missing, although {} is there. Nothing was changed. Restore it, or run `sealion \
                      --recover RECOVERY_KEY_FILE` with this torrc. For a new address, use another folder.",
@@ -89,8 +93,7 @@ fn seed(
             None
         }
     };
-    let recovery = (config.host.recovery)
-        .map_or_else(|| recovery::local_key(&config.host.data_directory), Ok)?;
+    let recovery = (config.host.recovery).map_or_else(|| recovery::local_key(&config.host), Ok)?;
     Ok(Some(ServiceRecord { recovery, key }))
 }
 

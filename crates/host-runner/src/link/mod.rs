@@ -126,6 +126,9 @@ impl HostLink {
 
 impl Read for HostLink {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.host.lifetime.is_over() {
+            return Err(io::ErrorKind::BrokenPipe.into());
+        }
         let len = self.fill(buffer)?;
         self.host.counts.crossings.add(1);
         self.host.record(&buffer[..len]);

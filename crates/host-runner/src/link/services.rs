@@ -23,8 +23,8 @@ use super::timer::Timer;
 use crate::dns::Lookups;
 use crate::error::Error;
 use crate::host::Host;
-use crate::run::KEYS_ONLY;
-use crate::storage::{Cursor, LONGEST_DOCUMENT, keep_old, key_path, read_present};
+use crate::names::KEYS_ONLY;
+use crate::storage::{Cursor, LONGEST_DOCUMENT, key_path, read_present};
 
 pub(super) struct Services {
     host: Arc<Host>,
@@ -57,7 +57,7 @@ impl Services {
             train: Vec::new(),
             connections: Connections::new(Arc::clone(host.doorbell(id)), Arc::clone(&host.counts)),
             listeners: Listeners::new(listeners)?,
-            lookups: Lookups::new(host.name_servers.clone()),
+            lookups: Lookups::new(host.name_servers.clone(), host.resolver.get().cloned()),
             timer: Timer::new(host.epoch),
             outbox: Batch::default(),
             time: Batch::default(),
@@ -97,7 +97,9 @@ impl Services {
             }
             ToHost::Credit { conn, bytes } => self.connections.grant(conn, bytes),
             ToHost::Close(conn) => self.connections.close(conn),
-            ToHost::Resolve { query, question } if self.host.is_sealed_off() => {
+            ToHost::Resolve { query, question }
+                if self.host.is_sealed_off() && self.host.resolver.get().is_none() =>
+            {
                 let is_local = matches!(question, Question::Addresses { name, .. } if name.eq_ignore_ascii_case("localhost"));
                 let answer = is_local.then(|| Answer::Addresses(vec![[127, 0, 0, 1].into()], 300));
                 self.tell(&ToEnclave::Resolved {
@@ -146,7 +148,7 @@ impl Services {
                 }
                 self.tell(&ToEnclave::Saved(file));
             }
-            ToHost::LoadCache(keys) => self.cache_cursor = Some(Cursor::new(keys)),
+            ToHost::LoadCache(keys) => self.cache_cursor = Some(self.host.cache.cursor(keys)),
             ToHost::SetCache(key, value) => {
                 self.host.cache.set(key, value);
                 self.cache_changed = true;
@@ -185,7 +187,9 @@ impl Services {
             ed25519,
         } = event
         {
-            crate::keys::check_same_relay(self.host.data.root(), rsa)?;
+            if self.host.data.store.is_disk() {
+                crate::keys::check_same_relay(self.host.data.root(), rsa)?;
+            }
             self.host.data.save_fingerprints(nickname, rsa, ed25519)?;
             if self.host.wants_only_keys.get().is_some() {
                 self.host
@@ -198,12 +202,16 @@ impl Services {
         let root = self.host.data.root();
         match event {
             // The cause may be a slip in the torrc, and these are worth going back to.
-            LogEvent::Authority(AuthorityEvent::VotingKeysLost(_)) => {
-                keep_old(&key_path(root, KeyFile::Voting))?
-            }
-            LogEvent::Client(ClientEvent::GuardsLost(_)) => {
-                keep_old(&key_path(root, KeyFile::Guards))?
-            }
+            LogEvent::Authority(AuthorityEvent::VotingKeysLost(_)) => self
+                .host
+                .data
+                .store
+                .keep_old(&key_path(root, KeyFile::Voting))?,
+            LogEvent::Client(ClientEvent::GuardsLost(_)) => self
+                .host
+                .data
+                .store
+                .keep_old(&key_path(root, KeyFile::Guards))?,
             LogEvent::Client(ClientEvent::Address(service, address)) => {
                 self.host.data.service(*service)?.take_address(address)?
             }

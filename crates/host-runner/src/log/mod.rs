@@ -16,6 +16,7 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, Zoned};
 
 pub(crate) use self::options::{Destination, LogOptions};
+use crate::embedded::Event;
 use crate::error::Error;
 
 pub(crate) const SEVERITIES: [Severity; 5] = [
@@ -39,10 +40,14 @@ pub(crate) fn severity_name(severity: Severity) -> &'static str {
 /// Hears every message, whatever the targets take.
 type Tap = Box<dyn Fn(Severity, &str) + Send + Sync>;
 
+/// An embedder's.
+pub(crate) type Listener = Box<dyn Fn(Event) + Send + Sync>;
+
 pub(crate) struct Log {
     /// With a sink for each of their targets.
     state: Mutex<(LogOptions, Vec<Sink>)>,
     pub(crate) tap: OnceLock<Tap>,
+    pub(crate) listener: OnceLock<Listener>,
 }
 
 enum Sink {
@@ -57,6 +62,7 @@ impl Log {
         Ok(Self {
             state: Mutex::new((options.clone(), sinks(options)?)),
             tap: OnceLock::new(),
+            listener: OnceLock::new(),
         })
     }
 
@@ -96,6 +102,11 @@ impl Log {
             .get()
             .into_iter()
             .for_each(|tap| tap(severity, &text));
+        if let Some(listener) = self.listener.get() {
+            Event::logged(severity, &text)
+                .into_iter()
+                .for_each(listener);
+        }
         let (options, sinks) = &mut *self.state();
         for ((ranges, _), sink) in options.targets.iter().zip(sinks) {
             if !ranges.iter().any(|range| range.contains(&severity)) {

@@ -121,7 +121,10 @@ impl MetricsPort {
             match self.0.accept().await {
                 Ok((stream, peer)) if service.config().host.metrics.accepts(peer.ip()) => {
                     let answer = timeout(TIMEOUT, answer(stream, Arc::clone(&service)));
-                    tokio::spawn(async { drop((answer.await, place)) });
+                    service
+                        .host
+                        .lifetime
+                        .task(async { drop((answer.await, place)) });
                 }
                 Ok(_) => {}
                 Err(_) => sleep(Duration::from_secs(1)).await,

@@ -1,7 +1,9 @@
 //! The relay as its operator steers it: by signals, by systemd and through the control port.
 
+pub(crate) mod confinement;
 mod daemon;
 mod heartbeat;
+mod signals;
 mod supervisor;
 pub(crate) mod user;
 
@@ -16,6 +18,7 @@ use tokio::sync::mpsc::{self, Receiver, Sender};
 
 pub(crate) use self::daemon::MARK as DAEMON_MARK;
 pub use self::daemon::detach;
+pub(crate) use self::signals::Signals;
 pub(crate) use self::supervisor::Supervisor;
 use crate::config::options::process_id;
 use crate::config::{Config, Listing};
@@ -59,6 +62,18 @@ impl ServiceOptions {
             shutdown_wait: time("ShutdownWaitLength"),
             heartbeat: time("HeartbeatPeriod"),
         })
+    }
+
+    /// An option that is set, and that only a relay with a process of its own can follow.
+    pub(crate) fn for_whole_process(&self) -> Option<&'static str> {
+        let options = [
+            ("User", self.user.is_some()),
+            ("RunAsDaemon", self.is_daemon),
+            ("PidFile", self.pid_file.is_some()),
+        ];
+        options
+            .into_iter()
+            .find_map(|(name, is_set)| is_set.then_some(name))
     }
 }
 

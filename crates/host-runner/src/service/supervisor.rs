@@ -1,8 +1,7 @@
-//! The main thread's loop, from the start of the enclave until there is a reason to stop.
+//! The loop that steers a relay, from the start of the enclave until there is a reason to stop.
 
 use std::fs;
 use std::future::pending;
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,12 +9,13 @@ use host_link::Severity;
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 use sd_notify::NotifyState;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc::{Receiver, UnboundedReceiver};
 use tokio::time::{Instant, interval, sleep, sleep_until};
 
 use super::{Order, Service, heartbeat};
+use crate::control::Files;
 use crate::error::Error;
+use crate::launch::Tenancy;
 use crate::standing::Standing;
 use crate::storage::publish_file;
 
@@ -24,15 +24,16 @@ const LEAST_WAIT: Duration = Duration::from_secs(1);
 const WATCHDOG_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(crate) struct Supervisor {
-    terminate: Signal,
-    interrupt: Signal,
-    hangup: Signal,
-    user: [Signal; 2],
+    watch: Watch,
+    orders: Receiver<Order>,
+    failures: UnboundedReceiver<Error>,
+    _files: Files,
 }
 
 /// What the loop keeps between turns.
 struct Watch {
     service: Arc<Service>,
+    tenancy: Tenancy,
     seen: Standing,
     last_heartbeat: Instant,
     /// When draining ends, and what began it.
@@ -40,71 +41,69 @@ struct Watch {
 }
 
 impl Supervisor {
-    /// From here on, a signal waits for [`Self::run`] instead of killing the process.
-    pub(crate) fn catch_signals() -> io::Result<Self> {
-        Ok(Self {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-            hangup: signal(SignalKind::hangup())?,
-            user: [
-                signal(SignalKind::user_defined1())?,
-                signal(SignalKind::user_defined2())?,
-            ],
-        })
-    }
-
-    pub(crate) async fn run(
-        self,
+    pub(crate) fn new(
         service: Arc<Service>,
-        orders: Receiver<Order>,
-        failures: UnboundedReceiver<Error>,
-    ) -> Result<(), Error> {
-        let pid_file = service.config().host.service.pid_file.clone();
-        if let Some(path) = &pid_file {
-            publish_file(path, format!("{}\n", std::process::id()).as_bytes(), 0o644)?;
-        }
-        let mut watch = Watch {
+        tenancy: Tenancy,
+        (orders, failures): (Receiver<Order>, UnboundedReceiver<Error>),
+        files: Files,
+    ) -> Self {
+        let watch = Watch {
             service,
+            tenancy,
             seen: Standing::default(),
             last_heartbeat: Instant::now(),
             stops: None,
         };
-        let outcome = self.wait(&mut watch, orders, failures).await;
-        notify(&[NotifyState::Stopping]);
+        Self {
+            watch,
+            orders,
+            failures,
+            _files: files,
+        }
+    }
+
+    pub(crate) fn service(&self) -> &Arc<Service> {
+        &self.watch.service
+    }
+
+    pub(crate) async fn run(mut self) -> Result<(), Error> {
+        let pid_file = self.service().config().host.service.pid_file.clone();
+        if let Some(path) = &pid_file {
+            publish_file(path, format!("{}\n", std::process::id()).as_bytes(), 0o644)?;
+        }
+        let outcome = self.wait().await;
+        self.watch.notify(&[NotifyState::Stopping]);
         if let Some(path) = pid_file {
             let _ = fs::remove_file(path);
         }
-        watch.say(format_args!("Caught {}; exiting cleanly.", outcome?));
+        let cause = outcome?;
+        self.watch
+            .say(format_args!("Caught {cause}; exiting cleanly."));
         Ok(())
     }
 
-    async fn wait(
-        mut self,
-        watch: &mut Watch,
-        mut orders: Receiver<Order>,
-        mut failures: UnboundedReceiver<Error>,
-    ) -> Result<&'static str, Error> {
+    async fn wait(&mut self) -> Result<&'static str, Error> {
+        let Self {
+            watch,
+            orders,
+            failures,
+            ..
+        } = self;
         let mut standing = watch.service.host.standing.subscribe();
         standing.mark_changed();
         let mut watchdog = interval(WATCHDOG_INTERVAL);
-        let [heartbeat, debug] = &mut self.user;
         loop {
             let config = watch.service.config();
             let period = Some(config.host.service.heartbeat).filter(|period| !period.is_zero());
             let order = tokio::select! {
                 Some(failure) = failures.recv() => return Err(failure),
                 Some(order) = orders.recv() => order,
-                _ = self.terminate.recv() => Order::Halt("SIGTERM"),
-                _ = self.interrupt.recv() => Order::Drain("SIGINT"),
-                _ = self.hangup.recv() => Order::Reload,
-                _ = heartbeat.recv() => Order::Heartbeat,
-                _ = debug.recv() => Order::Debug,
                 () = ended(config.host.service.owner) => Order::Halt("the end of the owning process"),
                 () = until(period.map(|period| watch.last_heartbeat + period)) => Order::Heartbeat,
                 () = until(watch.stops.map(|(when, _)| when)) => Order::Halt(watch.stops.unzip().1.unwrap_or("")),
                 // A client tells no load, so the host vouches for it.
                 _ = watchdog.tick(), if config.parsed.is_client() => {
-                    notify(&[NotifyState::Watchdog]);
+                    watch.notify(&[NotifyState::Watchdog]);
                     continue;
                 }
                 _ = standing.changed() => {
@@ -133,7 +132,7 @@ impl Watch {
             Order::Drain(cause) => {
                 let wait = config.host.service.shutdown_wait;
                 self.stops = Some((Instant::now() + wait.max(LEAST_WAIT), cause));
-                notify(&[NotifyState::Stopping]);
+                self.notify(&[NotifyState::Stopping]);
                 self.say(format_args!(
                     "Taking no new connections or circuits, and stopping within {} seconds. Interrupt again to stop now.",
                     wait.as_secs()
@@ -142,12 +141,12 @@ impl Watch {
             Order::Reload => {
                 let is_up = self.seen.has_started && self.stops.is_none();
                 if let Some(now) = NotifyState::monotonic_usec_now().ok().filter(|_| is_up) {
-                    notify(&[NotifyState::Reloading, now]);
+                    self.notify(&[NotifyState::Reloading, now]);
                 }
                 service.reload();
                 service.events.send("SIGNAL", "RELOAD");
                 if is_up {
-                    notify(&[NotifyState::Ready]);
+                    self.notify(&[NotifyState::Ready]);
                 }
             }
             Order::Heartbeat => {
@@ -169,7 +168,7 @@ impl Watch {
     fn look(&mut self) {
         let now = self.service.host.standing();
         if now.has_started && !self.seen.has_started {
-            notify(&[NotifyState::Ready]);
+            self.notify(&[NotifyState::Ready]);
         }
         if now.has_directory
             && !self.seen.has_directory
@@ -178,7 +177,7 @@ impl Watch {
             self.say("Bootstrapped 100% (done): Done");
         }
         if now.loads > self.seen.loads {
-            notify(&[NotifyState::Watchdog]);
+            self.notify(&[NotifyState::Watchdog]);
         }
         if let Some((when, _)) = self
             .stops
@@ -194,11 +193,13 @@ impl Watch {
     fn say(&self, text: impl std::fmt::Display) {
         self.service.host.log.write(Severity::Notice, text);
     }
-}
 
-/// Tells systemd, if that has asked to be told. It acts on silence by itself.
-fn notify(states: &[NotifyState<'_>]) {
-    let _ = sd_notify::notify(false, states);
+    /// Tells systemd, if that has asked to be told. It acts on silence by itself.
+    fn notify(&self, states: &[NotifyState<'_>]) {
+        if self.tenancy == Tenancy::Owner {
+            let _ = sd_notify::notify(false, states);
+        }
+    }
 }
 
 async fn until(time: Option<Instant>) {

@@ -6,11 +6,12 @@ use std::sync::Mutex;
 use attest::Zeroizing;
 use host_link::KeyFile;
 
-use super::{keep_old, key_path, make_private_folder, read_key_file, replace_file};
+use super::{Store, key_path};
 use crate::error::Error;
 
 pub(crate) struct ServiceFolder {
     pub(super) path: PathBuf,
+    store: Store,
     /// A key for the enclave to seal, in place of any that is there.
     seed: Mutex<Option<Zeroizing<Vec<u8>>>>,
     /// Once the enclave has named it.
@@ -18,10 +19,15 @@ pub(crate) struct ServiceFolder {
 }
 
 impl ServiceFolder {
-    pub(crate) fn open(path: &Path, seed: Option<Zeroizing<Vec<u8>>>) -> Result<Self, Error> {
-        make_private_folder(path)?;
+    pub(crate) fn open(
+        store: &Store,
+        path: &Path,
+        seed: Option<Zeroizing<Vec<u8>>>,
+    ) -> Result<Self, Error> {
+        store.make_folder(path)?;
         Ok(Self {
             path: path.into(),
+            store: store.clone(),
             seed: seed.into(),
             address: Mutex::default(),
         })
@@ -34,8 +40,10 @@ impl ServiceFolder {
     /// Fails if `hostname` has another. That file is written only once the key is stored.
     pub(crate) fn take_address(&self, address: &str) -> Result<(), Error> {
         let path = self.path.join("hostname");
-        if let Some(old) =
-            read_key_file(&path)?.filter(|old| old.trim_ascii() != address.as_bytes())
+        if let Some(old) = self
+            .store
+            .read(&path)?
+            .filter(|old| old.trim_ascii() != address.as_bytes())
         {
             return Err(Error::new(format!(
                 "{} has {:.62}, but the key in that folder is for {address}. Nothing was changed.",
@@ -46,7 +54,7 @@ impl ServiceFolder {
         if let Ok(mut own) = self.address.lock() {
             *own = format!("{address}\n");
         }
-        match key_path(&self.path, KeyFile::Service(0)).exists() {
+        match self.store.has(&key_path(&self.path, KeyFile::Service(0))) {
             true => self.write_hostname(),
             false => Ok(()),
         }
@@ -55,19 +63,21 @@ impl ServiceFolder {
     pub(super) fn save(&self, file: KeyFile, contents: &[u8]) -> Result<(), Error> {
         let path = key_path(&self.path, file);
         // A copy of a key that was in clear would undo its sealing.
-        if read_key_file(&path)?
+        if self
+            .store
+            .read(&path)?
             .is_some_and(|old| node::ServiceRecord::from_clear_file(&old).is_none())
         {
-            keep_old(&path)?;
+            self.store.keep_old(&path)?;
         }
-        replace_file(&path, contents)?;
+        self.store.replace(&path, contents)?;
         self.write_hostname()
     }
 
     fn write_hostname(&self) -> Result<(), Error> {
         let path = self.path.join("hostname");
         match self.address.lock() {
-            Ok(address) if !path.exists() => replace_file(&path, address.as_bytes()),
+            Ok(address) if !self.store.has(&path) => self.store.replace(&path, address.as_bytes()),
             _ => Ok(()),
         }
     }

@@ -1,18 +1,22 @@
-//! The nodes of a test network: their ports, torrcs and keys.
+//! The nodes of a test network: their ports, options and keys.
 
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::SystemTime;
 
-use super::Plan;
-use super::processes::{Processes, Stop};
+use crate::config::{Config, ConfigBuilder, EnclaveMode, EnclaveSize};
 use crate::error::Error;
+use crate::keys::{self, Passphrase, Unlock};
+use crate::storage::replace_file;
 
 const INTERVAL: u64 = 10;
 /// From the authorities' start to the end of their first round, of which the vote takes four.
 const FIRST_ROUND: u64 = 8;
+/// Below those that outgoing connections use, so that none takes one before its node.
+const PORTS: std::ops::Range<u16> = 10_000..32_000;
 
 /// The shortest round that there is. Flags that go by age or rank are handed out.
 const VOTING: &str = "\
@@ -37,170 +41,165 @@ pub(super) enum Role {
     Client,
 }
 
+#[derive(Clone)]
 pub(super) struct Node {
     pub(super) name: String,
     pub(super) role: Role,
-    pub(super) folder: PathBuf,
     pub(super) orport: SocketAddr,
     /// An authority's DirPort, or the client's SocksPort.
     pub(super) door: SocketAddr,
 }
 
-/// The authorities come first, and the client last.
+/// What all nodes have in common.
+#[derive(Clone)]
 pub(super) struct Layout {
-    pub(super) nodes: Vec<Node>,
-}
-
-impl Node {
-    pub(super) fn log(&self) -> String {
-        fs::read_to_string(self.folder.join("log")).unwrap_or_default()
-    }
-
-    fn configure(&self, lines: &str) -> Result<(), Error> {
-        let path = self.folder.join("torrc");
-        let write = || {
-            File::options()
-                .append(true)
-                .create(true)
-                .open(&path)?
-                .write_all(lines.as_bytes())
-        };
-        fs::create_dir_all(&self.folder)
-            .and_then(|()| write())
-            .map_err(|error| Error::file("write", &path, &error))
-    }
-
-    /// Paths are from its own folder, so that no name needs quoting.
-    fn torrc(&self, mode: &str, plan: &Plan) -> String {
-        let Self {
-            name, orport, door, ..
-        } = self;
-        let mut text = format!("TestingTorNetwork 1\nDataDirectory data\nEnclaveMode {mode}\n");
-        if mode != "none" {
-            text += "EnclaveSize small\nEnclaveSignature ../signature\n";
-        }
-        if !(plan.has_open_exits && self.role == Role::Relay) {
-            text += "TestingLoopbackOnly 1\n";
-        }
-        let relay =
-            format!("Nickname {name}\nAddress 127.0.0.1\nORPort {orport}\nAssumeReachable 1\n");
-        text + &match self.role {
-            Role::Authority => format!("{relay}DirPort {door}\n"),
-            Role::Relay => {
-                format!("{relay}ExitRelay 1\nExitPolicyRejectPrivate 0\nExitPolicy accept *:*\n")
-            }
-            Role::Client if mode == "none" => format!("SocksPort {door}\n"),
-            Role::Client => format!("SocksPort {door}\nAttestedRelaysOnly 1\n"),
-        }
-    }
+    pub(super) root: PathBuf,
+    pub(super) mode: EnclaveMode,
+    has_open_exits: bool,
+    /// Their `DirAuthority` lines.
+    pub(super) authorities: Vec<String>,
+    next_port: Arc<AtomicU16>,
 }
 
 impl Layout {
-    /// Goes through the steps of `docs/authority.md`, and starts every node.
-    pub(super) fn start(
-        root: &Path,
-        mode: &str,
-        plan: &Plan,
-        processes: &mut Processes,
-    ) -> Result<Self, Stop> {
-        let roles = [
-            (Role::Authority, "auth", 3),
-            (Role::Relay, "relay", plan.relays),
-            (Role::Client, "client", 1),
-        ];
-        let (mut nodes, mut ports) = (Vec::new(), free_ports());
-        for (role, name, number) in roles
-            .into_iter()
-            .flat_map(|(role, name, count)| (1..=count).map(move |number| (role, name, number)))
-        {
-            let name = if role == Role::Client {
-                name.into()
-            } else {
-                format!("{name}{number}")
-            };
-            let (orport, door) = ports
-                .next()
-                .zip(ports.next())
-                .ok_or_else(|| Error::new("No port is free on 127.0.0.1."))?;
-            let node = Node {
-                folder: root.join(&name),
-                name,
-                role,
-                orport,
-                door,
-            };
-            node.configure(&node.torrc(mode, plan))?;
-            nodes.push(node);
-        }
-        let (authorities, others) = nodes.split_at(3);
-        let in_each = |words: &str| {
-            Vec::from_iter(
-                authorities
-                    .iter()
-                    .map(|node| (&*node.folder, words.to_owned())),
-            )
-        };
-
-        let mut first = in_each("keygen-authority identity.pem --no-passphrase");
-        first.extend((mode != "none").then(|| {
-            (
-                root,
-                "sign signer.pem signature --new-key --EnclaveSize small".into(),
-            )
-        }));
-        let identities = processes.run_all(&first)?;
+    pub(super) fn new(root: PathBuf, mode: EnclaveMode, has_open_exits: bool) -> Self {
+        let first_port = rand::random_range(PORTS.start..PORTS.end - 2000);
         // A test network's relay wants some authority before any has a fingerprint.
-        let nobody = format!(
-            "--DirAuthority\torport=1 v3ident={0} 127.0.0.1:1 {0}",
-            "0".repeat(40)
-        );
-        let fingerprints = processes.run_all(&in_each(&format!(
-            "-f\ttorrc\t--list-fingerprint\t{nobody}"
-        )))?;
-        let mut lines = String::new();
-        for ((node, identity), names) in authorities.iter().zip(identities).zip(fingerprints) {
-            let fingerprint = names.trim().trim_start_matches(&node.name).replace(' ', "");
-            lines += &format!(
-                "DirAuthority {} orport={} {} {} {fingerprint}\n",
-                node.name,
-                node.orport.port(),
-                identity.trim(),
-                node.door
-            );
+        let nobody = format!("orport=1 v3ident={0} 127.0.0.1:1 {0}", "0".repeat(40));
+        Self {
+            root,
+            mode,
+            has_open_exits,
+            authorities: vec![nobody],
+            next_port: Arc::new(first_port.into()),
         }
-        nodes.iter().try_for_each(|node| node.configure(&lines))?;
-        let demands = if mode == "none" {
-            ""
-        } else {
-            "EnableRemoteAttest 1\nRelaySGXOnly 1\nAuthoritySGXOnly 1\n"
-        };
-        authorities
-            .iter()
-            .try_for_each(|node| node.configure(&[VOTING, demands].concat()))?;
-        others
-            .iter()
-            .try_for_each(|node| processes.start(&node.folder))?;
-        processes.run_all(&in_each("-f torrc --request-certificate"))?;
-        processes.run_all(&in_each("certify identity.pem data/keys/authority_request data/keys/authority_certificate --no-passphrase"))?;
+    }
 
-        let now = SystemTime::UNIX_EPOCH
-            .elapsed()
+    pub(super) fn node(&self, name: String, role: Role) -> Result<Node, Error> {
+        let (orport, door) = (self.free_port()?, self.free_port()?);
+        Ok(Node {
+            name,
+            role,
+            orport,
+            door,
+        })
+    }
+
+    fn free_port(&self) -> Result<SocketAddr, Error> {
+        let ports = PORTS.map(|_| self.next_port.fetch_add(1, Relaxed));
+        ports
+            .take_while(|port| PORTS.contains(port))
+            .map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)))
+            .find(|address| TcpListener::bind(address).is_ok())
+            .ok_or_else(|| Error::new("No port is free on 127.0.0.1."))
+    }
+
+    pub(super) fn file(&self, node: &Node, name: &str) -> PathBuf {
+        self.root.join(&node.name).join(name)
+    }
+
+    pub(super) fn options(&self, node: &Node) -> ConfigBuilder {
+        let has_enclaves = self.mode != EnclaveMode::None;
+        let is_open = self.has_open_exits && node.role == Role::Relay;
+        let mut options = Config::builder()
+            .option("TestingTorNetwork", 1)
+            .option("TestingLoopbackOnly", u8::from(!is_open))
+            .data_directory(self.file(node, "data"))
+            .enclave_mode(self.mode);
+        options = (self.authorities.iter()).fold(options, |options, line| options.authority(line));
+        if has_enclaves {
+            let signature = self.root.join("signature");
+            options =
+                options
+                    .enclave_size(EnclaveSize::Small)
+                    .path("EnclaveSignature", "", &signature);
+        }
+        if node.role == Role::Client {
+            return options
+                .socks_port(node.door)
+                .option("AttestedRelaysOnly", u8::from(has_enclaves));
+        }
+        options = options
+            .nickname(&node.name)
+            .address(node.orport.ip())
+            .or_port(node.orport)
+            .workers(1)
+            .option("AssumeReachable", 1);
+        match node.role {
+            Role::Authority => options.option("DirPort", node.door),
+            _ => options
+                .exit_policy("accept *:*")
+                .option("ExitPolicyRejectPrivate", 0),
+        }
+    }
+
+    fn voting(&self, node: &Node) -> ConfigBuilder {
+        let demands = ["EnableRemoteAttest", "RelaySGXOnly", "AuthoritySGXOnly"];
+        let demands = demands.map(|name| (name, "1")).into_iter();
+        let lines = VOTING.lines().filter_map(|line| line.split_once(' '));
+        lines
+            .chain(demands.filter(|_| self.mode != EnclaveMode::None))
+            .fold(self.options(node), |options, (name, value)| {
+                options.option(name, value)
+            })
+    }
+
+    /// One that is to start now, with its log and a copy of its options in its folder.
+    pub(super) fn config(&self, node: &Node, now: SystemTime) -> Result<Config, Error> {
+        let now = now
+            .duration_since(SystemTime::UNIX_EPOCH)
             .unwrap_or_default()
             .as_secs();
-        for node in authorities {
-            node.configure(&format!(
-                "TestingV3AuthVotingStartOffset {}\n",
-                (now + FIRST_ROUND) % INTERVAL
-            ))?;
-            processes.start(&node.folder)?;
-        }
-        Ok(Self { nodes })
+        let options = match node.role {
+            Role::Authority => (self.voting(node)).option(
+                "TestingV3AuthVotingStartOffset",
+                (now + FIRST_ROUND) % INTERVAL,
+            ),
+            _ => self.options(node),
+        };
+        self.make_folder(node)?;
+        let config = options
+            .path("Log", "notice file ", &self.file(node, "log"))
+            .build()?;
+        replace_file(
+            &self.file(node, "torrc"),
+            config.listing.dump(false).as_bytes(),
+        )?;
+        Ok(config)
     }
-}
 
-/// From below the range that outgoing connections use, so that none takes one before its node.
-fn free_ports() -> impl Iterator<Item = SocketAddr> {
-    let addresses = (rand::random_range(10_000..30_000)..32_000)
-        .map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
-    addresses.filter(|address| TcpListener::bind(address).is_ok())
+    fn make_folder(&self, node: &Node) -> Result<(), Error> {
+        let folder = self.root.join(&node.name);
+        fs::create_dir_all(&folder).map_err(|error| Error::file("make", &folder, &error))
+    }
+
+    /// The first of the steps of `docs/authority.md`. It is slow, as are the next three.
+    pub(super) fn make_identity(&self, node: &Node) -> Result<String, Error> {
+        self.make_folder(node)?;
+        keys::make_authority_identity(&self.file(node, "identity.pem"), &Passphrase::None)
+    }
+
+    pub(super) fn sign_image(&self) -> Result<(), Error> {
+        let [key, signature] = ["signer.pem", "signature"].map(|name| self.root.join(name));
+        match self.mode {
+            EnclaveMode::None => Ok(()),
+            _ => crate::enclave::sign(EnclaveSize::Small, &key, true, &signature),
+        }
+    }
+
+    pub(super) fn authority_line(&self, node: &Node, identity: &str) -> Result<String, Error> {
+        let names = crate::fingerprints(&self.options(node).build()?, &Unlock::default())?;
+        let (name, orport, door) = (&node.name, node.orport.port(), node.door);
+        Ok(format!(
+            "{name} orport={orport} v3ident={identity} {door} {}",
+            names.rsa
+        ))
+    }
+
+    pub(super) fn certify(&self, node: &Node) -> Result<(), Error> {
+        let request = keys::request_certificate(&self.voting(node).build()?, &Unlock::default())?;
+        let [identity, output] =
+            ["identity.pem", "data/keys/authority_certificate"].map(|name| self.file(node, name));
+        keys::certify(&identity, &request, &output, 12, &Passphrase::None).map(drop)
+    }
 }

@@ -1,61 +1,61 @@
-//! A page on loopback for the user to try, and the requests that show when the network is ready.
+//! A page on loopback for the user to try, and SOCKS to fetch it with.
 
-use std::io::{self, Read, Write};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
-use std::thread;
+use std::io;
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use crate::error::Error;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
 
 const TEXT: &str = "Hello through three Sealion relays.\n";
 const PATIENCE: Duration = Duration::from_secs(2);
+const GRANTED: u8 = 90;
 
-pub(super) fn serve() -> Result<SocketAddr, Error> {
-    let answer = |mut stream: TcpStream| {
-        stream.set_read_timeout(Some(PATIENCE))?;
-        let _ = stream.read(&mut [0; 8192])?;
-        let head = format!(
-            "HTTP/1.0 200 OK\r\nContent-Type: text/plain\r\nContent-Length: {}\r\n\r\n",
-            TEXT.len()
-        );
-        stream.write_all((head + TEXT).as_bytes())
-    };
-    let start = || {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        let address = listener.local_addr();
-        thread::Builder::new().spawn(move || {
-            listener
-                .incoming()
-                .flatten()
-                .for_each(|stream| drop(answer(stream)))
-        })?;
-        address
-    };
-    start().map_err(|error| Error::new(format!("Cannot serve a page on 127.0.0.1: {error}.")))
+pub(super) async fn serve(listener: TcpListener) {
+    let head = "HTTP/1.0 200 OK\r\nContent-Type: text/plain\r\nContent-Length";
+    let page = format!("{head}: {}\r\n\r\n{TEXT}", TEXT.len());
+    while let Ok((mut stream, _)) = listener.accept().await {
+        let answer = async {
+            let _ = stream.read(&mut [0; 8192]).await?;
+            stream.write_all(page.as_bytes()).await
+        };
+        let _ = timeout(PATIENCE, answer).await;
+    }
 }
 
-pub(super) fn count_relays(dirport: SocketAddr) -> Option<usize> {
-    let consensus = exchange(
-        dirport,
-        b"GET /tor/status-vote/current/consensus HTTP/1.0\r\n\r\n",
-    );
-    Some(consensus.ok()?.matches("\nr ").count())
-}
-
-pub(super) fn comes_through(socks: SocketAddr, page: SocketAddr) -> bool {
+/// By SOCKS 4a.
+pub(super) async fn connect(socks: SocketAddr, host: &str, port: u16) -> io::Result<TcpStream> {
+    let (mut stream, mut reply) = (TcpStream::connect(socks).await?, [0; 8]);
     let request = [
         &[4, 1][..],
-        &page.port().to_be_bytes(),
-        &[127, 0, 0, 1, 0],
-        b"GET / HTTP/1.0\r\n\r\n",
+        &port.to_be_bytes(),
+        &[0, 0, 0, 1, 0],
+        host.as_bytes(),
+        &[0],
     ];
-    exchange(socks, &request.concat()).is_ok_and(|answer| answer.ends_with(TEXT))
+    stream.write_all(&request.concat()).await?;
+    stream.read_exact(&mut reply).await?;
+    match reply[1] {
+        GRANTED => Ok(stream),
+        _ => Err(io::Error::other(format!(
+            "the client could not reach {host}:{port}"
+        ))),
+    }
 }
 
-fn exchange(server: SocketAddr, request: &[u8]) -> io::Result<String> {
-    let (mut stream, mut answer) = (TcpStream::connect_timeout(&server, PATIENCE)?, Vec::new());
-    stream.set_read_timeout(Some(PATIENCE))?;
-    stream.write_all(request)?;
-    stream.take(1 << 20).read_to_end(&mut answer)?;
-    Ok(String::from_utf8_lossy(&answer).into())
+pub(super) async fn comes_through(socks: SocketAddr, page: SocketAddr) -> bool {
+    let fetch = async {
+        let (mut stream, mut answer) = (
+            connect(socks, "127.0.0.1", page.port()).await?,
+            String::new(),
+        );
+        stream.write_all(b"GET / HTTP/1.0\r\n\r\n").await?;
+        stream
+            .take(1 << 20)
+            .read_to_string(&mut answer)
+            .await
+            .map(|_| answer)
+    };
+    matches!(timeout(PATIENCE, fetch).await, Ok(Ok(answer)) if answer.ends_with(TEXT))
 }

@@ -26,7 +26,7 @@ use crate::dns::NameServers;
 use crate::error::Error;
 use crate::host::Host;
 use crate::log::{Destination, Log, LogOptions};
-use crate::storage::DataDirectory;
+use crate::storage::{Cache, DataDirectory, Store};
 
 /// After this, a test fails instead of hanging.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -51,8 +51,9 @@ impl Rig {
     fn in_folder(folder: TempDir, name_servers: Option<NameServers>) -> Self {
         let options = LogOptions::only(Destination::File(folder.path().join("log")));
         let log = Arc::new(Log::open(&options).unwrap());
-        let data = DataDirectory::open(&folder.path().join("data")).unwrap();
-        let (host, failures) = Host::new(log, data, name_servers, Default::default()).unwrap();
+        let data = DataDirectory::open(&folder.path().join("data"), Store::default()).unwrap();
+        let cache = Cache::in_sled(&data, Arc::clone(&log)).unwrap();
+        let (host, failures) = Host::new(log, (data, cache), name_servers, Default::default());
         let listeners = [(Type::STREAM, Door::Or), (Type::DGRAM, Door::Dtls)]
             .map(|(kind, door)| (listen("127.0.0.1:0".parse().unwrap(), kind).unwrap(), door));
         let [orport, dtls_port] = listeners

@@ -101,7 +101,7 @@ fn a_key_file_that_cannot_be_written_stops_the_relay() {
 #[test]
 fn a_second_instance_is_refused() {
     let rig = Rig::new();
-    let second = DataDirectory::open(&rig.folder.path().join("data"));
+    let second = DataDirectory::open(&rig.folder.path().join("data"), Default::default());
     assert!(second.err().unwrap().to_string().contains("Another relay"));
 }
 

@@ -1,7 +1,8 @@
-//! Tells the host where a panic happened, since a production enclave cannot print.
+//! Starts and joins threads, and tells the host where one has panicked, since a production enclave cannot print.
 
 use std::cell::RefCell;
 use std::sync::Once;
+use std::thread::{self, JoinHandle};
 
 use host_link::{Fatal, ToHost};
 
@@ -12,7 +13,7 @@ thread_local! {
 }
 
 /// Has a panic on this thread reported as fatal. The program's other threads are left alone.
-pub(crate) fn report_to(doorbell: Doorbell) {
+fn report_to(doorbell: Doorbell) {
     static HOOK: Once = Once::new();
     DOORBELL.set(Some(doorbell));
     HOOK.call_once(|| {
@@ -37,20 +38,39 @@ pub(crate) fn report_to(doorbell: Doorbell) {
     });
 }
 
-/// Starts a thread whose panics are reported.
-pub(crate) fn spawn(
-    name: &str,
-    doorbell: &Doorbell,
-    work: impl FnOnce() + Send + 'static,
-) -> Result<(), Fatal> {
-    let doorbell = doorbell.clone();
-    let started = std::thread::Builder::new()
-        .name(name.into())
-        .spawn(move || {
+/// The threads that a node has started. Their panics are reported.
+pub(crate) struct Threads {
+    pub(crate) doorbell: Doorbell,
+    started: Vec<JoinHandle<()>>,
+}
+
+impl Threads {
+    /// The calling thread's panics are reported too.
+    pub(crate) fn new(doorbell: Doorbell) -> Self {
+        report_to(doorbell.clone());
+        let started = Vec::new();
+        Self { doorbell, started }
+    }
+
+    pub(crate) fn spawn(
+        &mut self,
+        name: &str,
+        work: impl FnOnce() + Send + 'static,
+    ) -> Result<(), Fatal> {
+        let doorbell = self.doorbell.clone();
+        let started = thread::Builder::new().name(name.into()).spawn(move || {
             report_to(doorbell);
             work();
         });
-    started
-        .map(drop)
-        .map_err(|error| Fatal::Host(format!("it gave us no {name} thread: {error}")))
+        let refused = |error| Fatal::Host(format!("it gave us no {name} thread: {error}"));
+        self.started.push(started.map_err(refused)?);
+        Ok(())
+    }
+
+    /// A worker ends when its link does, and its jobs' thread after it.
+    pub(crate) fn join(self) {
+        for thread in self.started {
+            let _ = thread.join();
+        }
+    }
 }
