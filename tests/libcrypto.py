@@ -1,11 +1,10 @@
-"""The two primitives of Tor's that Python lacks, from OpenSSL."""
+"""The primitives of Tor's that Python lacks, from OpenSSL."""
 
 import ctypes
 import ctypes.util
 import secrets
 import weakref
 
-_X25519 = 1034
 _lib = ctypes.CDLL(ctypes.util.find_library("crypto"))
 
 
@@ -29,20 +28,15 @@ class AesCtr:
         return out.raw
 
 
-class X25519:
-    def __init__(self) -> None:
-        self._key = self._load("private", secrets.token_bytes(32))
+class _Pair:
+    KIND: int
+
+    def __init__(self, secret: bytes | None = None) -> None:
+        self._key = self._load("private", secret or secrets.token_bytes(32))
         self.public = self._read("EVP_PKEY_get_raw_public_key", self._key)
 
-    def exchange(self, public: bytes) -> bytes:
-        context = _call("EVP_PKEY_CTX_new", self._key, None)
-        weakref.finalize(self, _lib.EVP_PKEY_CTX_free, context)
-        _call("EVP_PKEY_derive_init", context)
-        _call("EVP_PKEY_derive_set_peer", context, self._load("public", public))
-        return self._read("EVP_PKEY_derive", context)
-
     def _load(self, half: str, raw: bytes) -> ctypes.c_void_p:
-        key = _call(f"EVP_PKEY_new_raw_{half}_key", _X25519, None, raw, ctypes.c_size_t(32))
+        key = _call(f"EVP_PKEY_new_raw_{half}_key", self.KIND, None, raw, ctypes.c_size_t(32))
         weakref.finalize(self, _lib.EVP_PKEY_free, key)
         return key
 
@@ -51,3 +45,26 @@ class X25519:
         out = ctypes.create_string_buffer(32)
         _call(name, source, out, ctypes.byref(ctypes.c_size_t(32)))
         return out.raw
+
+
+class Ed25519(_Pair):
+    KIND = 1087
+
+    def sign(self, message: bytes) -> bytes:
+        context, out = _call("EVP_MD_CTX_new"), ctypes.create_string_buffer(64)
+        _call("EVP_DigestSignInit", context, None, None, None, self._key)
+        room, size = ctypes.byref(ctypes.c_size_t(64)), ctypes.c_size_t(len(message))
+        _call("EVP_DigestSign", context, out, room, message, size)
+        _lib.EVP_MD_CTX_free(context)
+        return out.raw
+
+
+class X25519(_Pair):
+    KIND = 1034
+
+    def exchange(self, public: bytes) -> bytes:
+        context = _call("EVP_PKEY_CTX_new", self._key, None)
+        weakref.finalize(self, _lib.EVP_PKEY_CTX_free, context)
+        _call("EVP_PKEY_derive_init", context)
+        _call("EVP_PKEY_derive_set_peer", context, self._load("public", public))
+        return self._read("EVP_PKEY_derive", context)

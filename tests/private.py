@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import enclaves
 from clients import carry, client, measurement
 from operating import await_log, fingerprint, log_of, running
+from secrets_kept import Recording, require_kept
 from tornet import Failure, Network, NodeSpec, Role, directory
 from tornet.torrc import HOST
 from tornet.waiting import require
@@ -27,7 +28,7 @@ DOCUMENTS = (
 )
 
 
-class PrivateNetwork(enclaves.EnclaveNetwork):
+class PrivateNetwork(Recording, enclaves.EnclaveNetwork):
     def __init__(self, command: Sequence[str], **more) -> None:
         guard = (f"TestingDirAuthVoteGuard {GUARD}", "TestingDirAuthVoteGuardIsStrict 1")
         options = [*enclaves.OPTIONS, "RelaySGXOnly 1", PRIVATE, *guard]
@@ -56,12 +57,7 @@ def marks(network: Network, name: str) -> list[bytes]:
 
 def check_true_client(network: Network) -> str:
     folder = network.root / "true"
-    options = [
-        "RemoteAttestServer 1",
-        "AttestedRelaysOnly 1",
-        f"TestingRecordLinks {folder / 'links'}",
-    ]
-    with client(network, "true", *options) as node:
+    with client(network, "true", "RemoteAttestServer 1", "AttestedRelaysOnly 1") as node:
         carry(network, node)
         # Long enough to take the next consensus from its guard, and to store its state.
         await_log(network, "auth0", "Published a consensus", len(log_of(network, "auth0")))
@@ -104,4 +100,15 @@ def check_outsiders(network: Network) -> str:
     return "403 on each DirPort; C tor, a modified image and a client with no proof get nothing"
 
 
-CHECKS = {"private-client": check_true_client, "outsiders": check_outsiders}
+def check_documents(network: PrivateNetwork) -> str:
+    hosts = [network.hosts[name] for name in (*enclaves.NAMES, GUARD)]
+    for what, mark in {
+        "a vote": rb"vote-status vote\nconsensus-methods \d",
+        "a consensus": rb"vote-status consensus\nconsensus-method \d",
+        "another relay's entry": rb"r unseen\d [\w+/]{27} ",
+    }.items():
+        size = require_kept(hosts, what, lambda seen, mark=mark: bool(re.search(mark, seen)))
+    return f"no vote, consensus or other relay's entry is in {size >> 20} MiB that the hosts saw"
+
+
+CHECKS = {"kept-votes": check_documents, "private-client": check_true_client, "outsiders": check_outsiders}

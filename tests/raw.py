@@ -110,13 +110,15 @@ class Circuit:
         for relay in further:
             self._extend(relay)
 
-    def send(self, command: int, stream: int, body: bytes) -> None:
+    def send(self, command: int, stream: int, body: bytes) -> list[bytes]:
+        """Gives the cell as it comes to each hop, and last in clear."""
         cell = struct.pack("!BHHIH498s", command, 0, stream, 0, len(body), body)
         self._digest.update(cell)
-        cell = cell[:5] + self._digest.digest()[:4] + cell[9:]
-        for forward, _ in self._layers:
-            cell = forward.apply(cell)
-        self.link.send(self.id, RELAY_EARLY if command == EXTEND2 else RELAY, cell)
+        stages = [cell[:5] + self._digest.digest()[:4] + cell[9:]]
+        for forward, _ in reversed(self._layers):
+            stages.insert(0, forward.apply(stages[0]))
+        self.link.send(self.id, RELAY_EARLY if command == EXTEND2 else RELAY, stages[0])
+        return stages
 
     def receive(self) -> tuple[int, int, bytes]:
         """A message's command, stream and body."""

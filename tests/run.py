@@ -29,6 +29,7 @@ import private
 import protocols
 import puppets
 import release
+import secrets_kept
 import testnet
 import workers
 from tornet import Failure, Network, NodeSpec, Role, enter_private_network, interop
@@ -116,6 +117,7 @@ SUITES = (
     Suite("mixed", mixed.MixedNetwork, mixed.CHECKS, needs_enclave=True),
     Suite("enclaves", enclaves.EnclaveNetwork, enclaves.CHECKS, needs_enclave=True),
     Suite("private", private.PrivateNetwork, private.CHECKS, needs_enclave=True),
+    Suite("recorded", secrets_kept.RecordedNetwork, secrets_kept.CHECKS, needs_enclave=True),
     Suite("testnet", testnet.NoNetwork, {**testnet.CHECKS, **release.CHECKS}, needs_enclave=True),
     Suite("puppets", puppets.PuppetNetwork, puppets.CHECKS),
     Suite(

@@ -4,6 +4,7 @@ mod channels;
 mod circuits;
 mod conflux;
 mod dir_port;
+mod discretion;
 mod dtls;
 mod limits;
 mod lookups;
