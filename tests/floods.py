@@ -50,13 +50,14 @@ def _honest_client(network: Network) -> Iterator[None]:
         transfer.result()
 
 
-def check_never_reading(network: Network) -> str:
-    exit_relay, port = raw.Relay.listed(network, FOREIGN), network.nodes[VICTIM].ports.orport
-    # The exit serves only relays that its own consensus lists.
-    interop.warm_up(network, ("relay0", VICTIM, FOREIGN))
-    each = STREAMS * STREAM_CELLS * 514
-    count = -(-2 * HEAP // each)
-    with _honest_client(network), contextlib.ExitStack() as stack:
+@contextlib.contextmanager
+def never_reading(
+    network: Network, guard: str, exit_name: str, size: int
+) -> Iterator[tuple[list[raw.Link], int]]:
+    """Asks for `size` bytes. Gives the links and the number of circuits, once the exit is done."""
+    exit_relay, port = raw.Relay.listed(network, exit_name), network.nodes[guard].ports.orport
+    count = -(-size // (STREAMS * STREAM_CELLS * 514))
+    with contextlib.ExitStack() as stack:
         links = [stack.enter_context(raw.Link(port)) for _ in range(LINKS)]
         circuits = [raw.Circuit(links[n % LINKS], exit_relay) for n in range(count)]
         before = network.traffic.connections
@@ -64,12 +65,22 @@ def check_never_reading(network: Network) -> str:
             for stream in range(1, STREAMS + 1):
                 circuit.begin(stream, network.traffic.port)
                 circuit.send(raw.DATA, stream, request(0, STREAM_CELLS * 498))
-        await_log(network, VICTIM, "Queues have reached their memory limit")
         network.wait(
             "every download to start",
             lambda: require(network.traffic.connections >= before + STREAMS * count, "too few"),
         )
-        _await_idle(network)
+        _await_idle(network, exit_name)
+        yield links, count
+
+
+def check_never_reading(network: Network) -> str:
+    # The exit serves only relays that its own consensus lists.
+    interop.warm_up(network, ("relay0", VICTIM, FOREIGN))
+    with (
+        _honest_client(network),
+        never_reading(network, VICTIM, FOREIGN, 2 * HEAP) as (links, count),
+    ):
+        await_log(network, VICTIM, "Queues have reached their memory limit")
         lost = sum(_closed_circuits(link, count // LINKS) for link in links)
         require(lost > count // 4, f"only {lost} of {count} circuits were closed")
     peak = network.nodes[VICTIM].process.peak_rss_mib()
@@ -77,14 +88,14 @@ def check_never_reading(network: Network) -> str:
     own = directory.fetch(DIRPORT, "/tor/server/authority")
     require("\noverload-general 1 " in own, "its descriptor does not show the overload")
     return (
-        f"{count * each // MIB} MiB asked for and not read; {lost} of {count} circuits closed, "
+        f"{2 * HEAP // MIB} MiB asked for and not read; {lost} of {count} circuits closed, "
         f"peak {peak:.0f} MiB, overload in the descriptor"
     )
 
 
-def _await_idle(network: Network) -> None:
+def _await_idle(network: Network, exit_name: str) -> None:
     """Until the exit, which the honest client does not use, has sent all that it may."""
-    process, readings = network.nodes[FOREIGN].process, [-1.0] * 3
+    process, readings = network.nodes[exit_name].process, [-1.0] * 3
 
     def is_idle() -> None:
         readings.append(process.cpu_seconds())

@@ -59,17 +59,35 @@ class Host:
 
     def memory(self) -> bytes:
         """The pages in use. The emulator leaks here all that an enclave would keep."""
-        process, pages = Path(f"/proc/{self._pid}"), []
+        return b"".join(pages for _, pages in self._pages())
+
+    def rewrite_memory(self, old: bytes, new: bytes) -> None:
+        with Path(f"/proc/{self._pid}/mem").open("r+b", 0) as memory:
+            for address, pages in self._pages():
+                for found in re.finditer(re.escape(old), pages):
+                    memory.seek(address + found.start())
+                    memory.write(new)
+
+    def rewrite_files(self, old: bytes, new: bytes) -> None:
+        for path in (self._folder / "data").rglob("*"):
+            with contextlib.suppress(OSError):
+                if old in (contents := path.read_bytes()):
+                    path.write_bytes(contents.replace(old, new))
+
+    def _pages(self) -> Iterator[tuple[int, bytes]]:
+        process = Path(f"/proc/{self._pid}")
         spans = re.findall(r"^(\w+)-(\w+) rw", (process / "maps").read_text(), re.M)
-        with (process / "mem").open("rb", 0) as memory, (process / "pagemap").open("rb", 0) as table:
+        with (
+            (process / "mem").open("rb", 0) as memory,
+            (process / "pagemap").open("rb", 0) as table,
+        ):
             for start, end in ((int(edge, 16) // _PAGE for edge in span) for span in spans):
                 table.seek(8 * start)
                 flags = table.read(8 * (end - start))[7::8]
                 for run in re.finditer(rb"[\x80-\xff]+", flags):
                     with contextlib.suppress(OSError):
-                        memory.seek((start + run.start()) * _PAGE)
-                        pages.append(memory.read(len(run[0]) * _PAGE))
-        return b"".join(pages)
+                        address = memory.seek((start + run.start()) * _PAGE)
+                        yield address, memory.read(len(run[0]) * _PAGE)
 
 
 def forms(secret: bytes) -> list[bytes]:
@@ -90,7 +108,9 @@ def _around(memory: bytes, public: bytes) -> Iterator[bytes]:
 
 
 def x25519_secret(memory: bytes, public: bytes) -> bytes | None:
-    pairs = (each for each in set(_around(memory, public)) if libcrypto.X25519(each).public == public)
+    pairs = (
+        each for each in set(_around(memory, public)) if libcrypto.X25519(each).public == public
+    )
     return next(pairs, None)
 
 
@@ -100,13 +120,16 @@ def ed25519_seed(memory: bytes, public: bytes) -> bytes | None:
 
 
 def ed25519_scalar(memory: bytes, public: bytes) -> bytes | None:
-    """Of a key that has no seed. X25519 checks it, once it is a multiple of 8 in the right range."""
+    """Of a key that has no seed. X25519 checks it, as a multiple of 8 in the right range."""
     y = int.from_bytes(public, "little") % 2**255
     wanted = ((1 + y) * pow(1 - y, -1, _FIELD) % _FIELD).to_bytes(32, "little")
     for candidate in set(_around(memory, public)):
         for scalar in (sign * int.from_bytes(candidate, "little") for sign in (1, -1)):
             clamped = scalar * pow(8, -1, _ORDER) % _ORDER * 8
-            if clamped >> 254 == 1 and libcrypto.X25519(clamped.to_bytes(32, "little")).public == wanted:
+            if (
+                clamped >> 254 == 1
+                and libcrypto.X25519(clamped.to_bytes(32, "little")).public == wanted
+            ):
                 return candidate
     return None
 

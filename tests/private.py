@@ -111,4 +111,8 @@ def check_documents(network: PrivateNetwork) -> str:
     return f"no vote, consensus or other relay's entry is in {size >> 20} MiB that the hosts saw"
 
 
-CHECKS = {"kept-votes": check_documents, "private-client": check_true_client, "outsiders": check_outsiders}
+CHECKS = {
+    "kept-votes": check_documents,
+    "private-client": check_true_client,
+    "outsiders": check_outsiders,
+}

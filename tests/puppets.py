@@ -1,18 +1,14 @@
 """One authority of C tor's and one of Sealion's, among others that are played from here."""
 
-import base64
-import hashlib
-import subprocess
-import textwrap
 import time
 from collections.abc import Sequence
 
 import rounds
+from forgery import Voter
 from made_up_votes import Election
 from operating import await_log, sealion
 from rounds import get, item, round_end, sleep_until, stamp
 from tornet import Failure, Network, NodeSpec, Role, directory
-from tornet.torrc import HOST
 from tornet.waiting import require
 
 THEIRS, OURS = "auth0", "auth1"
@@ -58,33 +54,13 @@ class PuppetNetwork(Network):
         ]
 
     def vote(self, puppet: int, parts: tuple[str, str, str], method: int, end: int) -> str:
-        name, (header, randomness, relays) = self.puppets[puppet], parts
-        certificate = (self.root / name / "data" / "keys" / "authority_certificate").read_text()
-        methods = " ".join(map(str, range(METHODS[0], method + 1)))
-        text = (
-            f"network-status-version 3\nvote-status vote\nconsensus-methods {methods}\n"
-            f"published {stamp(end - 9)}\nvalid-after {stamp(end)}\n"
-            f"fresh-until {stamp(end + self.interval)}\n"
-            f"valid-until {stamp(end + (3 + puppet % 2) * self.interval)}\n"
-            f"voting-delay {self.delay} {self.delay}\n{header}"
-            f"dir-source {name} {self.v3_identities[name]} {HOST} {HOST} {7900 + puppet} 5900\n"
-            f"contact {name}  <{name}@tornet.test>\n{randomness}{certificate}{relays}"
-            "directory-footer\ndirectory-signature "
-        )
-        return text + self.signature(name, hashlib.sha1(text.encode()).digest())
+        return self._voter(self.puppets[puppet]).vote(parts, method, end, self.interval, puppet)
 
     def signature(self, name: str, digest: bytes) -> str:
-        """What follows `directory-signature`."""
-        keys = self.root / name / "data" / "keys"
-        sign = ["openssl", "pkeyutl", "-sign", "-inkey", keys / "authority_signing_key"]
-        signed = subprocess.run(sign, input=digest, capture_output=True, check=True).stdout
-        public = (keys / "authority_certificate").read_text().split("-----")[6]
-        key = hashlib.sha1(base64.b64decode(public)).hexdigest().upper()
-        armour = textwrap.fill(base64.b64encode(signed).decode(), 64)
-        return (
-            f"{self.v3_identities[name]} {key}\n"
-            f"-----BEGIN SIGNATURE-----\n{armour}\n-----END SIGNATURE-----\n"
-        )
+        return self._voter(name).signature(digest)
+
+    def _voter(self, name: str) -> Voter:
+        return Voter(name, self.v3_identities[name], self.root / name / "data" / "keys")
 
     def fresh_round(self) -> int:
         """Waits, unless the round has only just begun, and gives its end."""

@@ -10,6 +10,7 @@ import socket
 import ssl
 import struct
 from dataclasses import dataclass
+from typing import Self
 
 from libcrypto import X25519, AesCtr
 from tornet import Network
@@ -17,8 +18,10 @@ from tornet.torrc import HOST
 from tornet.waiting import require
 
 PADDING, RELAY, DESTROY, CREATE_FAST, CREATED_FAST, VERSIONS, NETINFO = 0, 3, 4, 5, 6, 7, 8
-RELAY_EARLY, CREATE2, CREATED2 = 9, 10, 11
-BEGIN, DATA, END, RESOLVE, RESOLVED, EXTEND2, EXTENDED2 = 1, 2, 3, 11, 12, 14, 15
+RELAY_EARLY, CREATE2, CREATED2, CERTS, AUTH_CHALLENGE = 9, 10, 11, 129, 130
+BEGIN, DATA, END, DROP, RESOLVE, RESOLVED, EXTEND2, EXTENDED2 = 1, 2, 3, 10, 11, 12, 14, 15
+LOOPBACK = bytes([0, 0, 0, 0, 4, 4, 127, 0, 0, 1, 0])
+"""A NETINFO cell's body."""
 BODY = 509
 NTOR = b"ntor-curve25519-sha256-1"
 
@@ -47,34 +50,38 @@ class Relay:
         return struct.pack("!HH", 2, 84) + self.identity + self.onion_key + ours
 
 
-class Link:
-    def __init__(self, port: int) -> None:
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.check_hostname = False
-        context.verify_mode = ssl.CERT_NONE
-        self.socket = context.wrap_socket(socket.create_connection((HOST, port), 30))
-        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._input = self.socket.makefile("rb")
-        self.last_id = 1 << 31
-        self.socket.sendall(struct.pack("!HBHH", 0, VERSIONS, 2, 5))
-        self._read(int.from_bytes(self._read(5)[3:]))
-        for _ in range(3):
-            self.receive()
-        self.send(0, NETINFO, bytes([0, 0, 0, 0, 4, 4, 127, 0, 0, 1, 0]))
+def ntor_keys(shared: bytes, relay: Relay, client: bytes, server: bytes) -> bytes:
+    """From both exchanges, and the two ends' public keys for this circuit."""
+    secret = shared + relay.identity + relay.onion_key + client + server + NTOR
+    key, blocks = hmac.digest(NTOR + b":key_extract", secret, "sha256"), [b""]
+    for number in (1, 2, 3):
+        info = blocks[-1] + NTOR + b":key_expand" + bytes([number])
+        blocks.append(hmac.digest(key, info, "sha256"))
+    return b"".join(blocks)
 
-    def __enter__(self) -> "Link":
+
+class Cells:
+    """Either end of a channel, once both have sent VERSIONS."""
+
+    def __init__(self, tls: ssl.SSLSocket) -> None:
+        self.socket, self._input = tls, bytearray()
+        tls.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        tls.sendall(struct.pack("!HBHH", 0, VERSIONS, 2, 5))
+        self._read(int.from_bytes(self._read(5)[3:]))
+
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._input.close()
         self.socket.close()
 
-    def new_id(self) -> int:
-        self.last_id += 1
-        return self.last_id
+    def has_input(self) -> bool:
+        return bool(self._input or self.socket.pending())
 
     def send(self, circuit: int, command: int, body: bytes) -> None:
-        self.socket.sendall(struct.pack(f"!IB{BODY}s", circuit, command, body))
+        head = struct.pack("!IB", circuit, command)
+        rest = len(body).to_bytes(2) + body if command >= 128 else body.ljust(BODY, b"\0")
+        self.socket.sendall(head + rest)
 
     def receive(self) -> tuple[int, int, bytes]:
         circuit, command = struct.unpack("!IB", self._read(5))
@@ -89,24 +96,43 @@ class Link:
         return found
 
     def _read(self, size: int) -> bytes:
-        data = self._input.read(size)
-        if len(data) < size:
-            raise ConnectionError("the relay closed the connection")
+        while len(self._input) < size:
+            if not (more := self.socket.recv(1 << 14)):
+                raise ConnectionError("the other end closed the connection")
+            self._input += more
+        data = bytes(self._input[:size])
+        del self._input[:size]
         return data
 
 
-class Circuit:
-    """It sends no SENDME, and speaks only to its last hop."""
+class Link(Cells):
+    def __init__(self, port: int) -> None:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+        super().__init__(context.wrap_socket(socket.create_connection((HOST, port), 30)))
+        self.last_id = 1 << 31
+        for _ in range(3):
+            self.receive()
+        self.send(0, NETINFO, LOOPBACK)
 
-    def __init__(self, link: Link, *further: Relay) -> None:
+    def new_id(self) -> int:
+        self.last_id += 1
+        return self.last_id
+
+
+class Circuit:
+    """It sends no SENDME, and speaks only to its last hop. With `first`, that hop too gets ntor."""
+
+    def __init__(self, link: Link, *further: Relay, first: Relay | None = None) -> None:
         self.link, self.id = link, link.new_id()
         self._layers: list[tuple[AesCtr, AesCtr]] = []
-        ours = secrets.token_bytes(20)
-        link.send(self.id, CREATE_FAST, ours)
-        command, body = link.receive_on(self.id)
-        require(command == CREATED_FAST, f"CREATE_FAST got cell {command}, with reason {body[0]}")
-        blocks = (hashlib.sha1(ours + body[:20] + bytes([n])).digest() for n in range(1, 5))
-        self._add_hop(b"".join(blocks))
+        if first:
+            ours = X25519()
+            link.send(self.id, CREATE2, first.onionskin(ours.public))
+            self._finish_ntor(first, ours, link.receive_on(self.id)[1])
+        else:
+            self._create_fast()
         for relay in further:
             self._extend(relay)
 
@@ -140,13 +166,19 @@ class Circuit:
         self.send(EXTEND2, 0, specifiers + relay.onionskin(ours.public))
         command, _, reply = self.receive()
         require(command == EXTENDED2, f"EXTEND2 got message {command}")
+        self._finish_ntor(relay, ours, reply)
+
+    def _finish_ntor(self, relay: Relay, ours: X25519, reply: bytes) -> None:
         theirs = reply[2:34]
         shared = ours.exchange(theirs) + ours.exchange(relay.onion_key)
-        secret = shared + relay.identity + relay.onion_key + ours.public + theirs + NTOR
-        key, blocks = hmac.digest(NTOR + b":key_extract", secret, "sha256"), [b""]
-        for number in (1, 2, 3):
-            info = blocks[-1] + NTOR + b":key_expand" + bytes([number])
-            blocks.append(hmac.digest(key, info, "sha256"))
+        self._add_hop(ntor_keys(shared, relay, ours.public, theirs))
+
+    def _create_fast(self) -> None:
+        ours = secrets.token_bytes(20)
+        self.link.send(self.id, CREATE_FAST, ours)
+        command, body = self.link.receive_on(self.id)
+        require(command == CREATED_FAST, f"CREATE_FAST got cell {command}, with reason {body[0]}")
+        blocks = (hashlib.sha1(ours + body[:20] + bytes([n])).digest() for n in range(1, 5))
         self._add_hop(b"".join(blocks))
 
     def _add_hop(self, keys: bytes) -> None:

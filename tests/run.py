@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import arti
+import attacks
 import attestation
 import clients
 import companions
@@ -118,6 +119,7 @@ SUITES = (
     Suite("enclaves", enclaves.EnclaveNetwork, enclaves.CHECKS, needs_enclave=True),
     Suite("private", private.PrivateNetwork, private.CHECKS, needs_enclave=True),
     Suite("recorded", secrets_kept.RecordedNetwork, secrets_kept.CHECKS, needs_enclave=True),
+    Suite("attacks", attacks.OperatorNetwork, attacks.CHECKS, MODES),
     Suite("testnet", testnet.NoNetwork, {**testnet.CHECKS, **release.CHECKS}, needs_enclave=True),
     Suite("puppets", puppets.PuppetNetwork, puppets.CHECKS),
     Suite(

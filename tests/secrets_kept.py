@@ -4,11 +4,13 @@ Each search is also run on the emulated enclave's memory, where it has to find i
 """
 
 import base64
+import contextlib
 import dataclasses
 import random
 import re
 import secrets
-from collections.abc import Callable, Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import enclaves
 import host_view
@@ -22,7 +24,6 @@ from tornet.torrc import HOST
 from tornet.waiting import require
 
 MIDDLE, SERVICE = "middle", "service0"
-DROP = 10
 
 
 class Recording(Network):
@@ -56,7 +57,7 @@ def require_kept(hosts: Iterable[Host], what: str, finds: Callable[[bytes], bool
 
 def planted_cells(circuit: raw.Circuit) -> list[bytes]:
     """Parts of some cells, as they come to the second hop and as they leave it."""
-    sent = [circuit.send(DROP, 0, secrets.token_bytes(498)) for _ in range(40)]
+    sent = [circuit.send(raw.DROP, 0, secrets.token_bytes(498)) for _ in range(40)]
     circuit.send(raw.RESOLVE, 1, b"127.0.0.1\0")
     circuit.receive()
     return [stages[hop][100:124] for stages in sent[-10:] for hop in (1, 2)]
@@ -77,24 +78,26 @@ def planted_ids(link: raw.Link) -> Callable[[bytes], bool]:
     return lambda seen: sum(any(form in seen for form in spellings(each)) for each in ids) > 4
 
 
-def planted_descriptor(network: Network, name: str) -> list[bytes]:
-    """Parts of what a C tor onion service has uploaded."""
+@contextlib.contextmanager
+def planted_descriptor(network: Network) -> Iterator[tuple[str, list[bytes]]]:
+    """A C tor onion service's address and parts of its descriptor, which `visitor` has fetched."""
     options = ["UseEntryGuards 0", "VanguardsLiteEnabled 0", "FetchDirInfoEarly 1"]
-    with (
-        interop.running_client(network, f"{name}service", options),
-        interop.running_client(network, f"{name}visitor", options),
-    ):
-        network.await_directory(f"{name}service")
-        network.await_directory(f"{name}visitor")
-        service, visitor = (network.control(f"{name}{role}") for role in ("service", "visitor"))
-        address = service.command("ADD_ONION NEW:ED25519-V3 Port=80")[0].removeprefix("ServiceID=")
+    service, visitor = "service", "visitor"
+    with interop.running_client(network, visitor, options):
+        with interop.running_client(network, service, options):
+            network.await_directory(service)
+            network.await_directory(visitor)
+            reply = network.control(service).command("ADD_ONION NEW:ED25519-V3 Port=80")
+            address = reply[0].removeprefix("ServiceID=")
 
-        def fetch() -> str:
-            visitor.command(f"HSFETCH {address}")
-            return visitor.get_info(f"hs/client/desc/id/{address}")
+            def fetch() -> str:
+                for hsdir in network.fingerprints.values():
+                    network.control(visitor).command(f"HSFETCH {address} SERVER={hsdir}")
+                time.sleep(1)
+                return network.control(visitor).get_info(f"hs/client/desc/id/{address}")
 
-        descriptor = network.wait("the descriptor", fetch, pause=2)
-    return [base64.b64decode(line) for line in re.findall(r"^\S{64}$", descriptor, re.M)[10:13]]
+            lines = re.findall(r"^\S{64}$", network.wait("the descriptor", fetch), re.M)
+        yield address, [base64.b64decode(line) for line in lines[10:13]]
 
 
 def check_cells(network: RecordedNetwork) -> str:
@@ -121,21 +124,26 @@ def check_circuit_ids(network: RecordedNetwork) -> str:
 
 
 def check_descriptors(network: RecordedNetwork) -> str:
-    parts = planted_descriptor(network, "kept")
-    require_kept(network.hosts.values(), "an onion descriptor", lambda seen: holds(seen, parts))
+    with planted_descriptor(network) as (_, parts):
+        require_kept(network.hosts.values(), "an onion descriptor", lambda seen: holds(seen, parts))
     return "no HSDir's host has any part of one"
+
+
+def signing_key(descriptor: str) -> bytes:
+    return base64.b64decode(re.findall(r"-----BEGIN ED25519 CERT-----([^-]+)", descriptor)[0])[7:39]
 
 
 def relay_keys(descriptor: str, memory: bytes) -> dict[str, bytes | None]:
     def key(keyword: str) -> bytes:
         return base64.b64decode(item(descriptor, keyword) + "=")
 
-    certificate = base64.b64decode(re.findall(r"-----BEGIN ED25519 CERT-----([^-]+)", descriptor)[0])
     return {
         "ntor key": host_view.x25519_secret(memory, key("ntor-onion-key")),
-        "signing key": host_view.ed25519_seed(memory, certificate[7:39]),
+        "signing key": host_view.ed25519_seed(memory, signing_key(descriptor)),
         "master key": host_view.ed25519_scalar(memory, key("master-key-ed25519")),
-        "RSA identity": host_view.rsa_prime(memory, host_view.rsa_modulus(descriptor, "signing-key")),
+        "RSA identity": host_view.rsa_prime(
+            memory, host_view.rsa_modulus(descriptor, "signing-key")
+        ),
     }
 
 

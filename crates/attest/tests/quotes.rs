@@ -1,5 +1,6 @@
 //! Real quotes, and the test platform's for whatever Intel's samples do not show.
 
+#![allow(clippy::disallowed_methods)]
 #![allow(clippy::unwrap_used)]
 
 use std::path::{Path, PathBuf};

@@ -1,6 +1,8 @@
 //! Prints the seconds that `tor-netdoc` takes to parse the votes in these files, at best of three.
 //! It checks no signature. `tests/authority_cost.py` compares an authority's work with this.
 
+#![allow(clippy::disallowed_methods)]
+
 use std::error::Error;
 use std::time::Instant;
 use std::{env, fs};

@@ -4,16 +4,17 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::io::{self, Cursor, Read, Write};
-use std::sync::mpsc;
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::UNIX_EPOCH;
 
 use attest::{RecoveryKey, Sealer, Tier};
 use host_link::{Batch, Decoder, Fatal, Frame, KeyFile, LinkId, ToEnclave, ToHost};
-use relay_core::Relay;
 use relay_core::testing::{at, config, keys, stored_keys};
+use relay_core::{Job, Relay};
 
 use crate::clock::{Clock, micros};
-use crate::mail::{Doorbell, mailbox};
+use crate::letters::ToWorker;
+use crate::mail::{Address, Doorbell, mailbox};
 use crate::port::Port;
 use crate::voting_keys::VotingKeys;
 use crate::worker::{Shared, Worker};
@@ -201,21 +202,24 @@ pub fn fuzz_link(bytes: &[u8]) {
         }
         Some((0xfc, bytes)) => origin::fuzz(bytes),
         Some((_, script)) => {
-            let ((sender, _heard), (jobs, _queue)) = (mpsc::channel(), mpsc::channel());
-            let doorbell = Doorbell::new(Scripted::new(Vec::new(), &sender));
-            let relay = Relay::new(config(0), keys(0), at(0)).unwrap();
-            let (letters, control) = (
-                mailbox(LinkId::Worker(0), &doorbell).1,
-                mailbox(LinkId::Control, &doorbell).0,
-            );
-            let (teller, shared) = (Some(Default::default()), Shared::new(control, Vec::new()));
-            let worker = Worker::new((0, relay), teller, letters, &shared, jobs);
-            let Err(fatal) = worker.run(&mut Port::new(
-                Scripted::new(script.into(), &sender),
-                Clock::default(),
-            ));
-            assert!(matches!(fatal, Fatal::Host(_)));
+            let (sender, _heard) = mpsc::channel();
+            run_worker(|_, _| Scripted::new(script.into(), &sender));
         }
         None => {}
     }
+}
+
+/// Runs a worker until it stops, which has to be the host's fault. `host` makes its link, and is
+/// given its jobs and where to send their results.
+pub(crate) fn run_worker<L: crate::Link + 'static>(
+    host: impl FnOnce(&Arc<Mutex<mpsc::Receiver<Job>>>, Address<ToWorker>) -> Box<L>,
+) {
+    let (jobs, queue) = mpsc::channel();
+    let (doorbell, queue) = (Doorbell::new(Box::new(io::empty())), Arc::new(queue.into()));
+    let relay = Relay::new(config(0), keys(0), at(0)).unwrap();
+    let (address, letters) = mailbox(LinkId::Worker(0), &doorbell);
+    let shared = Shared::new(mailbox(LinkId::Control, &doorbell).0, Vec::new());
+    let worker = Worker::new((0, relay), Some(Default::default()), letters, &shared, jobs);
+    let Err(fatal) = worker.run(&mut Port::new(host(&queue, address), Clock::default()));
+    assert!(matches!(fatal, Fatal::Host(_)));
 }

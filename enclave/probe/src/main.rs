@@ -2,6 +2,8 @@
 //!
 //! It reads link 0 to its end: a command, a newline, and the command's input. It answers there.
 
+#![allow(clippy::disallowed_methods, clippy::disallowed_types)]
+
 mod memory;
 
 use std::hint::black_box;

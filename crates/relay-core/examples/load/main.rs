@@ -13,6 +13,8 @@
 //!
 //! `floor` instead prints the CPU seconds that a GiB takes in the ciphers and the sockets alone.
 
+#![allow(clippy::disallowed_methods, clippy::disallowed_types)]
+
 mod floor;
 mod sockets;
 mod traffic;

@@ -2,8 +2,9 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
+pub use tor_cell::chancell::ChanCmd;
 use tor_cell::chancell::msg::{Create2, HandshakeType};
-use tor_cell::chancell::{CELL_DATA_LEN, ChanCmd, RawCellBody};
+use tor_cell::chancell::{CELL_DATA_LEN, RawCellBody};
 use tor_cell::relaycell::msg::Extend2;
 use tor_cell::relaycell::{RelayCmd, RelayMsg};
 use tor_linkspec::LinkSpec;

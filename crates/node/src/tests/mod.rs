@@ -1,3 +1,6 @@
+mod hostile_link;
+mod hostile_storage;
+
 use host_link::{
     Batch, CacheKey, CacheRecord, CloseReason, Fatal, KeyFile, LogEvent, ToEnclave, ToHost,
 };
