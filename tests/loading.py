@@ -1,4 +1,4 @@
-"""Drives the load generator in $LOAD against one relay, and measures what that costs the relay."""
+"""Drives the load generator in $EXAMPLES against one relay, and measures what that costs the relay."""
 
 import contextlib
 import os

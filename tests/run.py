@@ -22,6 +22,7 @@ import exit_rules
 import floods
 import habits
 import identity
+import library
 import lifecycle
 import mixed
 import orport
@@ -121,6 +122,7 @@ SUITES = (
     Suite("recorded", secrets_kept.RecordedNetwork, secrets_kept.CHECKS, needs_enclave=True),
     Suite("attacks", attacks.OperatorNetwork, attacks.CHECKS, MODES),
     Suite("testnet", testnet.NoNetwork, {**testnet.CHECKS, **release.CHECKS}, needs_enclave=True),
+    Suite("library", testnet.NoNetwork, library.CHECKS, needs_enclave=True),
     Suite("puppets", puppets.PuppetNetwork, puppets.CHECKS),
     Suite(
         "arti",
@@ -182,7 +184,11 @@ def main() -> int:
             os.getenv("COMPANIONS"),
             "set COMPANIONS to what tools/get-companions prints",
         ),
-        ({"workers-churn"}, "LOAD" in os.environ, "set LOAD to relay-core's example `load`"),
+        (
+            {"workers-churn", *library.EXAMPLES},
+            "EXAMPLES" in os.environ,
+            "set EXAMPLES to the folder of the built examples",
+        ),
         (release.CHECKS, release.can_run(), f"it needs {', '.join(release.TOOLS)}"),
     ]:
         if not is_possible and (skipped := wanted.intersection(names)):
