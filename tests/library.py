@@ -36,7 +36,9 @@ def check_citations(_) -> str:
         names = set(re.findall(r"`(.+?)`", proof))
         require(bool(names) or proof.startswith(UNPROVEN), f"{proof!r} names no test")
         require(names <= known, f"there is no test {sorted(names - known)}")
-    return f"{len(proofs)} rows, of which {sum(p.startswith(UNPROVEN) for p in proofs)} have no test"
+    return (
+        f"{len(proofs)} rows, of which {sum(p.startswith(UNPROVEN) for p in proofs)} have no test"
+    )
 
 
 EXAMPLES = {name: example(name) for name in ("embedded", "event_loop", "virtual_time")}

@@ -75,7 +75,13 @@ def load(network: Network, name: str, channels: int, circuits: int, *more: str) 
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     relay = [str(network.nodes[name].ports.orport), network.fingerprints[name]]
-    command = [os.path.join(os.environ["EXAMPLES"], "load"), *relay, str(channels), str(circuits), *more]
+    command = [
+        os.path.join(os.environ["EXAMPLES"], "load"),
+        *relay,
+        str(channels),
+        str(circuits),
+        *more,
+    ]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as generator:
         try:
@@ -86,7 +92,9 @@ def load(network: Network, name: str, channels: int, circuits: int, *more: str) 
 
 def floor() -> float:
     """CPU seconds for a GiB."""
-    return float(subprocess.check_output([os.path.join(os.environ["EXAMPLES"], "load"), "floor"], text=True))
+    return float(
+        subprocess.check_output([os.path.join(os.environ["EXAMPLES"], "load"), "floor"], text=True)
+    )
 
 
 def sealion(name: str, number: int, mode: str, options: Sequence[str] = ()) -> NodeSpec:
