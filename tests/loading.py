@@ -1,4 +1,4 @@
-"""Drives the load generator in $EXAMPLES against one relay, and measures what that costs the relay."""
+"""Drives the example `load` against one relay, and measures what that costs the relay."""
 
 import contextlib
 import os

@@ -86,7 +86,7 @@ impl Seed {
         data: &DataDirectory,
         log: &Log,
     ) -> Result<(), Error> {
-        let (root, path) = (data.root(), key_path(data.root(), KeyFile::Identity));
+        let path = key_path(data.root(), KeyFile::Identity);
         let stored = data.store.read(&path)?;
         let with_recovery_key = |identity| -> Result<_, Error> {
             let recovery = config

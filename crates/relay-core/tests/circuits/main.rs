@@ -14,13 +14,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use client::{CGO, build, echo, path};
-use futures::{AsyncReadExt, AsyncWriteExt};
 use network::{DELAY, ECHO, Network};
-use origin::{DirectoryClient, HostRuntime, circuit_parameters, open_channel, start_circuit};
+use origin::DirectoryClient;
 use relay_core::testing::{address, at, config, hop, keys, stored_keys};
 use relay_core::{Directory, DirectoryAgent, Event, Keys};
 use tor_cell::relaycell::msg::EndReason;
-use tor_linkspec::{HasAddrs, HasRelayIds, OwnedCircTarget};
+use tor_linkspec::HasRelayIds;
 use tor_proto::ClientTunnel;
 use tor_rtcompat::SleepProvider;
 
