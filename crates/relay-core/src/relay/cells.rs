@@ -209,7 +209,10 @@ impl Relay {
 
     pub(super) fn create(&mut self, key: ChannelKey, slot: Slot, cell: Cell<'_>) -> Verdict {
         let channel = self.channels.get_mut(key).ok_or(DestroyReason::INTERNAL)?;
-        if matches!(slot, Slot::Id(id) if !channel.is_peers_id(id))
+        // A bridge dials as a client, and an answer would show the relay there what it is.
+        let passes_for_client = self.cx.config.is_bridge && channel.wanted.is_some();
+        if passes_for_client
+            || matches!(slot, Slot::Id(id) if !channel.is_peers_id(id))
             || cell.command == ChanCmd::CREATE
         {
             return Err(DestroyReason::PROTOCOL);

@@ -30,6 +30,26 @@ fn circuits_to_one_relay_share_the_channel_that_is_being_dialled() {
 }
 
 #[test]
+fn a_bridge_takes_no_circuit_from_a_relay_that_it_has_dialled() {
+    for is_bridge in [false, true] {
+        let mut config = config(0);
+        config.is_bridge = is_bridge;
+        let mut bench = Bench::new(config);
+        let client = bench.neighbour(None);
+        let mut path = bench.circuit(client, 1);
+        bench.say(&mut path, 0, Bench::extend_to(2));
+        let (next, _) = bench.dialled()[0];
+        bench.prepare_link(next, Some(2));
+        bench.event(Event::Connected(next));
+        bench.send_cell(next, 1, ChanCmd::CREATE_FAST, &[7; 20]);
+        assert_eq!(
+            bench.destroyed(next, 1),
+            is_bridge.then_some(DestroyReason::PROTOCOL)
+        );
+    }
+}
+
+#[test]
 fn a_channel_expires_only_when_it_has_long_had_no_circuit() {
     let (mut bench, path) = bench(None);
     let [client, relay] = [None, Some(2)].map(|relay| bench.neighbour(relay));
