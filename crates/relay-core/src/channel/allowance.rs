@@ -26,7 +26,12 @@ impl Channel {
     /// How much of `credit` may be used now.
     #[inline]
     pub(crate) fn may_write(&mut self, cx: &mut Context, key: ChannelKey, credit: usize) -> usize {
-        credit.min(self.turn(cx, key, Direction::Write))
+        let turn = self.turn(cx, key, Direction::Write);
+        // Only a turn with no tokens sets the timer, and a short write may long go unreported.
+        if (1..credit).contains(&turn) && !self.outbox.is_empty() {
+            cx.sockets.schedule(self.conn);
+        }
+        credit.min(turn)
     }
 
     #[inline]

@@ -266,6 +266,26 @@ fn a_stranger_has_its_own_rate_each_way_and_a_relay_that_we_dial_has_none() {
 }
 
 #[test]
+fn a_stranger_gets_its_rate_while_the_host_saves_up_credit() {
+    let limit = Some(RateLimit::new(5140, 5140));
+    let (mut bench, _) = bench_with(|config| config.client_bandwidth = limit);
+    let conn = bench.neighbour(None);
+    let mut path = bench.circuit(conn, 1);
+    bench.say(&mut path, 0, Bench::extend_to(2));
+    let (next, _) = bench.dialled()[0];
+    bench.prepare_link(next, Some(2));
+    bench.event(Event::Connected(next));
+    let (id, ..) = bench.cells(next)[0];
+    bench.send_cell(next, id, ChanCmd::CREATED2, &[0, 2, 7, 8]);
+    bench.stalled.insert(conn, 0);
+    (0..100).for_each(|_| bench.send_cell(next, id, ChanCmd::RELAY, &[]));
+    (0..400).for_each(|_| bench.wait(Duration::from_millis(10)));
+    // Ten cells at once, and as many in each second.
+    let count = bench.cells(conn).len();
+    assert!((35..=60).contains(&count), "{count}");
+}
+
+#[test]
 fn a_draining_relay_stores_its_history_keeps_what_is_open_and_takes_nothing_new() {
     let (mut bench, mut path) = bench(None);
     let mut config = config(0);
