@@ -210,11 +210,13 @@ impl Library {
         // Arti has a type for each flavour, and no trait that they share.
         macro_rules! verify_as {
             ($kind:ty, $digest:ident) => {{
+                let (signed, _, unchecked) = <$kind>::parse(text).map_err(bad)?;
+                // Arti passes over an "opt " there, which would change the digest and be served on.
+                if !text.starts_with(signed) {
+                    return Err(Refusal::Bad("the consensus has an unsigned start".into()));
+                }
                 // One from the future is taken: its signers know the time better than our host.
-                let unchecked = <$kind>::parse(text)
-                    .map_err(bad)?
-                    .2
-                    .dangerously_assume_timely();
+                let unchecked = unchecked.dangerously_assume_timely();
                 let unchecked = unchecked.set_n_authorities(self.trusted.len());
                 let lifetime = unchecked.peek_lifetime().clone();
                 self.check_dates(now, flavor, lifetime.valid_after(), lifetime.valid_until())?;
@@ -437,7 +439,19 @@ fn unix(time: SystemTime) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::sample::DESCRIPTOR;
+    use crate::testing::sample::{CERTIFICATE, DESCRIPTOR, FULL_CONSENSUS};
+    use crate::testing::{at, config};
+
+    #[test]
+    fn nothing_may_come_before_the_signed_part_of_a_consensus() {
+        let mut library = Library::new(&config(0).authorities);
+        library.add_certificates(CERTIFICATE, |_| true);
+        for (start, is_taken) in [("opt ", false), ("", true)] {
+            let text = [start, FULL_CONSENSUS].concat();
+            let verdict = library.add_consensus(at(0), Flavor::Full, &text);
+            assert_eq!(verdict.is_ok(), is_taken);
+        }
+    }
 
     #[test]
     fn a_listed_descriptor_is_kept_if_well_signed_and_until_nobody_needs_it() {
