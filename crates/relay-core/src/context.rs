@@ -72,7 +72,9 @@ impl Context {
             now,
             seat: Seat::first(1, now),
             budget: Budget::new(config.memory_limit),
-            onion_descriptors: OnionDescriptors::new(config.memory_limit / 5),
+            onion_descriptors: OnionDescriptors::new(
+                config.memory_limit / OnionDescriptors::FRACTION,
+            ),
             config,
             keys,
             directory: Directory::default(),

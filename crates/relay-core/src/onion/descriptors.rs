@@ -1,7 +1,7 @@
 //! The onion service descriptors that this relay holds as an HSDir (rend-spec-v3 §2.2.6).
 //!
-//! They stay in memory, and are never stored or logged. Only jobs come here, so no cell ever
-//! waits for the lock.
+//! They stay in memory, and are never stored or logged. Only jobs and a new configuration come
+//! here, so cells do not wait for the lock.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -43,6 +43,9 @@ struct Entry {
 }
 
 impl OnionDescriptors {
+    /// They may take this fraction of the memory limit, on top of it.
+    pub(crate) const FRACTION: usize = 5;
+
     pub(crate) fn new(limit: usize) -> Self {
         let (entries, by_use) = Default::default();
         Self(Arc::new(Mutex::new(Store {
@@ -53,6 +56,11 @@ impl OnionDescriptors {
             bytes: 0,
             limit,
         })))
+    }
+
+    /// Any excess goes when the next one is stored.
+    pub(crate) fn set_limit(&self, limit: usize) {
+        self.lock().limit = limit;
     }
 
     fn lock(&self) -> MutexGuard<'_, Store> {

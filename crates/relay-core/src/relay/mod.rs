@@ -86,7 +86,7 @@ impl Relay {
         count: usize,
     ) -> Result<Vec<Self>, ConfigError> {
         let first = Seat::first(count.clamp(1, MAX_WORKERS), now);
-        let descriptors = OnionDescriptors::new(config.memory_limit / 5);
+        let descriptors = OnionDescriptors::new(config.memory_limit / OnionDescriptors::FRACTION);
         let pool = (first.count > 1).then(|| Pool::new(first.count));
         let start = |index| {
             let mut cx = Context::new(config.clone(), keys.clone(), now);
@@ -138,6 +138,8 @@ impl Relay {
         self.config = config;
         self.complete_config();
         self.cx.budget.set_limit(self.cx.config.memory_limit);
+        let share = self.config.memory_limit / OnionDescriptors::FRACTION;
+        self.cx.onion_descriptors.set_limit(share);
         self.cx.update_params();
         self.realign_quota();
         if self.config.is_draining {
