@@ -175,6 +175,18 @@ fn each_part_of_the_collateral_holds_only_between_its_dates() {
 }
 
 #[test]
+fn a_date_that_its_offset_puts_before_1970_is_refused() {
+    let mut platform = TestPlatform::new(now());
+    platform.dates[2].start = UNIX_EPOCH;
+    let json = platform.collateral().unwrap().to_json();
+    let early = json.replace("1970-01-01T00:00:00Z", "1970-01-01T00:00:00+01:00");
+    assert!(matches!(
+        Collateral::from_json(early.as_bytes()),
+        Err(Refusal::MalformedCollateral(_))
+    ));
+}
+
+#[test]
 fn each_demand_of_the_policy_has_its_own_refusal() {
     let advisories = |ids: &[&str]| {
         verdict(|platform| {

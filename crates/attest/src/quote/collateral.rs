@@ -108,10 +108,11 @@ fn json_dates(
     version: u64,
 ) -> Result<Range<SystemTime>, Refusal> {
     let document: Value = serde_json::from_str(text).unwrap_or_default();
+    // In an enclave, making a `SystemTime` before 1970 panics.
     let date = |name: &str| {
         OffsetDateTime::parse(document[name].as_str()?, &Rfc3339)
             .ok()
-            .filter(|date| date.year() >= 1970)
+            .filter(|date| date.unix_timestamp() >= 0)
     };
     let fault = match (
         document["version"].as_u64(),
