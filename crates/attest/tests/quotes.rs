@@ -226,6 +226,16 @@ fn each_demand_of_the_policy_has_its_own_refusal() {
 }
 
 #[test]
+fn a_trusted_image_in_32_bit_mode_is_refused() {
+    const ATTRIBUTES: usize = 48;
+    let (platform, mut report) = (TestPlatform::new(now()), test_report(IMAGE, [0; 64], false));
+    report[ATTRIBUTES] &= !4;
+    let quote = platform.quote(&report).unwrap();
+    let found = quote.appraise(&platform.collateral().unwrap(), now());
+    assert!(found.unwrap_err().to_string().contains("64-bit"));
+}
+
+#[test]
 fn claims_are_judged_even_under_intels_root() {
     let judge = |change: fn(&mut Claims)| {
         let mut claims = Claims::default();

@@ -97,6 +97,10 @@ impl Quote {
         advisories.sort();
         advisories.dedup();
         let [flags] = self.field(field::ATTRIBUTES);
+        // The mode is the signer's choice and is not measured. In another, the same bytes are other code.
+        if flags & field::MODE64_BIT == 0 {
+            return Err(Refusal::Unverified("it is not of a 64-bit enclave".into()));
+        }
         Ok(Appraisal {
             measurement: self.field(field::MRENCLAVE),
             report_data: self.report_data(),

@@ -33,6 +33,7 @@ pub(crate) mod field {
     pub(crate) const ISVSVN: usize = 258;
     pub(crate) const REPORTDATA: usize = 320;
     pub(crate) const DEBUG_BIT: u8 = 2;
+    pub(crate) const MODE64_BIT: u8 = 4;
 }
 
 /// A quote that is well formed. Nothing in it is true until [`Quote::appraise`] says so.
