@@ -26,7 +26,7 @@ use self::table::{Role, Spec, Support};
 use crate::error::Error;
 
 /// The host's options that can change while it runs. The enclave judges its own.
-const RELOADABLE: [&str; 13] = [
+const RELOADABLE: [&str; 14] = [
     "ExitPolicyRejectLocalInterfaces",
     "FamilyKeyDirectory",
     "HashedControlPassword",
@@ -41,6 +41,8 @@ const RELOADABLE: [&str; 13] = [
     "TruncateLogFile",
     // It counts from the next start, and is set ahead of an upgrade.
     "EnclaveSignature",
+    // A controller clears it after TAKEOWNERSHIP, as control-spec advises.
+    "__OwningControllerProcess",
 ];
 
 /// A relay's configuration, known to be valid.

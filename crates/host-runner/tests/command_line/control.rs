@@ -183,3 +183,10 @@ fn options_are_changed_all_or_not_at_all_and_are_saved() {
     drop(controller);
     assert!(!relay.finish(0).contains("Keeping the old") && !setup.path("run/control").exists());
 }
+
+#[test]
+fn a_controller_can_clear_the_owning_process() {
+    let (setup, _relay) = start(&format!("__OwningControllerProcess {}", std::process::id()));
+    let reply = Controller::admitted(&setup).ask("RESETCONF __OwningControllerProcess");
+    assert_eq!(reply, "250 OK\n");
+}
