@@ -40,6 +40,8 @@ fn confine(runs_programs: bool) -> Result<(), Box<dyn std::error::Error>> {
         libc::SYS_init_module, libc::SYS_finit_module, libc::SYS_kexec_load, libc::SYS_kexec_file_load,
         libc::SYS_bpf, libc::SYS_perf_event_open, libc::SYS_userfaultfd, libc::SYS_io_uring_setup,
         libc::SYS_keyctl, libc::SYS_add_key, libc::SYS_request_key,
+        // Under x32, ptrace, kexec_load and the two process_vm calls have numbers of their own.
+        X32 | 521, X32 | 528, X32 | 539, X32 | 540,
     ];
     /// Most calls have a second number with this bit, for kernels that still take the x32 convention.
     const X32: i64 = 1 << 30;
