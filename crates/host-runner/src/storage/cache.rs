@@ -1,7 +1,7 @@
 //! The enclave's cache. It may lose anything, so no fault in it stops the relay.
 
 use std::fs::{self, DirEntry};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -159,10 +159,7 @@ impl Records for Files {
                 .truncate(true)
                 .open(path)?
                 .write_all(&value),
-            None => match fs::remove_file(path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-                outcome => outcome,
-            },
+            None => disk::remove_file(&path),
         }
     }
 }

@@ -90,6 +90,14 @@ pub(crate) fn create_file(path: &Path, contents: &[u8]) -> Result<(), Error> {
     }
 }
 
+/// It is no error if there is no such file.
+pub(super) fn remove_file(path: &Path) -> io::Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        outcome => outcome,
+    }
+}
+
 pub(super) fn lock(root: &Path) -> Result<File, Error> {
     let path = root.join("lock");
     let file = private_file().create(true).open(&path);

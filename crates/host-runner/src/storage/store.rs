@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::{fmt, fs, io};
+use std::{fmt, io};
 
 use super::{Storage, disk};
 use crate::error::Error;
@@ -54,7 +54,7 @@ impl Store {
     pub(super) fn remove(&self, path: &Path) -> Result<(), Error> {
         let removed: io::Result<()> = match &self.0 {
             Some(own) => own.remove(&path.to_string_lossy()),
-            None => fs::remove_file(path),
+            None => disk::remove_file(path),
         };
         removed.map_err(|error| Error::file("remove", path, &error))
     }
