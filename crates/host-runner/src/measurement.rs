@@ -63,10 +63,7 @@ fn parse_size(size: Option<&str>) -> Result<EnclaveSize, Error> {
 
 impl fmt::Display for Measurement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("mrenclave ")?;
-        for byte in self.mrenclave {
-            write!(f, "{byte:02x}")?;
-        }
+        write!(f, "mrenclave {}", hex::encode(self.mrenclave))?;
         write!(f, "\nsize {} bytes", self.image_bytes)?;
         write!(f, "\ntoolchain {}", self.toolchain)
     }

@@ -52,8 +52,11 @@ pub(super) fn parse(file: &[u8]) -> Option<RecoveryKey> {
     Some(RecoveryKey::from_bytes(&FromHex::from_hex(&*digits).ok()?))
 }
 
-/// The one in the data folder, which is made if need be.
-pub(super) fn local_key(host: &HostOptions) -> Result<RecoveryPublicKey, Error> {
+/// `RecoveryPublicKey`, or else the one in the data folder, which is made if need be.
+pub(super) fn public_key(host: &HostOptions) -> Result<RecoveryPublicKey, Error> {
+    if let Some(key) = host.recovery {
+        return Ok(key);
+    }
     let (store, path) = (&host.store, local_path(&host.data_directory));
     if !store.has(&path) {
         let key = RecoveryKey::generate().map_err(not_made)?;

@@ -89,10 +89,7 @@ impl Seed {
         let path = key_path(data.root(), KeyFile::Identity);
         let stored = data.store.read(&path)?;
         let with_recovery_key = |identity| -> Result<_, Error> {
-            let recovery = config
-                .host
-                .recovery
-                .map_or_else(|| recovery::local_key(&config.host), Ok)?;
+            let recovery = recovery::public_key(&config.host)?;
             Ok(IdentityRecord { recovery, identity })
         };
         let (record, notice) = match self {

@@ -93,7 +93,7 @@ fn seed(
             None
         }
     };
-    let recovery = (config.host.recovery).map_or_else(|| recovery::local_key(&config.host), Ok)?;
+    let recovery = recovery::public_key(&config.host)?;
     Ok(Some(ServiceRecord { recovery, key }))
 }
 
