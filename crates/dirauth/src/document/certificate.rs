@@ -8,6 +8,7 @@ use tor_checkable::{SelfSigned, TimeBound};
 use tor_llcrypto::d::Sha256;
 use tor_netdoc::doc::authcert::AuthCert;
 
+use super::Fields;
 use crate::{Error, Id, Result};
 
 /// A well-signed certificate. Its dates have still to be checked.
@@ -24,6 +25,9 @@ impl Certificate {
     /// Reads one certificate, and checks both of its signatures.
     pub fn parse(text: &str) -> Result<Self> {
         let text = format!("{}\n", text.trim());
+        let fields = Fields::of(&text)?;
+        fields.check_dates("dir-key-published")?;
+        fields.check_dates("dir-key-expires")?;
         let parsed = AuthCert::parse(&text)
             .map_err(|error| Error(format!("the certificate is malformed: {error}")))?
             .check_signature()

@@ -91,9 +91,10 @@ impl Descriptor {
             is_plain && text.starts_with("router "),
             "it is not a descriptor in plain text",
         )?;
+        let fields = Fields::of(text)?;
+        fields.check_dates("published")?;
         let unchecked =
             RouterDesc::parse(text).map_err(|error| Error(format!("it is malformed: {error}")))?;
-        let fields = Fields::of(text)?;
         let tap_key = fields.one("onion-key")?.object()?;
         let published = fields.one("published")?.time()?;
         let parsed = match verify_at {

@@ -172,6 +172,12 @@ impl<'a> Fields<'a> {
     pub(crate) fn text(&self, keyword: &str) -> Result<Option<&'a str>> {
         Ok(self.maybe(keyword)?.map(|item| item.text))
     }
+
+    /// Call this before Arti reads these items. It panics on a date before 1970, which an
+    /// enclave's `SystemTime` cannot hold.
+    pub(crate) fn check_dates(&self, keyword: &str) -> Result<()> {
+        self.all(keyword).try_for_each(|item| item.time().map(drop))
+    }
 }
 
 /// Seconds since 1970, shown as `2026-12-25 10:20:00`.

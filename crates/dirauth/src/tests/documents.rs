@@ -38,6 +38,25 @@ fn a_change_to_any_signed_byte_is_refused() {
 }
 
 #[test]
+fn a_date_before_1970_never_reaches_arti() {
+    // Arti would name the missing key, if it were asked first.
+    let descriptor = DESCRIPTOR
+        .replace("\npublished 2026", "\npublished 1969")
+        .replace("\nsigning-key", "\nx-signing-key");
+    assert_eq!(
+        Descriptor::verify(&descriptor, NOW).err(),
+        Some(Error::new("its published line is malformed"))
+    );
+    for keyword in ["dir-key-published", "dir-key-expires"] {
+        let vote = VOTE.replace(&format!("{keyword} 20"), &format!("{keyword} 19"));
+        assert_eq!(
+            Vote::parse(&vote).unwrap_err().to_string(),
+            format!("its {keyword} line is malformed")
+        );
+    }
+}
+
+#[test]
 fn a_consensus_needs_a_majority_of_distinct_voters() {
     let vote = Vote::parse(VOTE).unwrap();
     let cause = |count, authorities| {
