@@ -13,6 +13,7 @@ mod channel;
 mod client;
 mod directory;
 mod link_check;
+mod netinfo;
 mod pump;
 mod reactor;
 mod runtime;

@@ -12,6 +12,7 @@ use tor_rtcompat::tls::TlsConnector;
 use tor_rtcompat::{CertifiedConn, StreamOps};
 
 use crate::link_check::{Judge, LinkCheck};
+use crate::netinfo::TimeEraser;
 use crate::socket::Socket;
 
 #[derive(Clone)]
@@ -20,7 +21,11 @@ pub struct Connector {
     pub(crate) judge: Option<Judge>,
 }
 
-pub struct TlsStream(futures_rustls::client::TlsStream<Socket>, Option<LinkCheck>);
+pub struct TlsStream(
+    futures_rustls::client::TlsStream<Socket>,
+    Option<LinkCheck>,
+    Option<TimeEraser>,
+);
 
 #[async_trait]
 impl TlsConnector<Socket> for Connector {
@@ -29,7 +34,8 @@ impl TlsConnector<Socket> for Connector {
     async fn negotiate_unvalidated(&self, socket: Socket, name: &str) -> io::Result<TlsStream> {
         let name = ServerName::try_from(name.to_owned()).map_err(io::Error::other)?;
         let stream = self.tls.connect(name, socket).await?;
-        Ok(TlsStream(stream, self.judge.clone().map(LinkCheck::new)))
+        let check = self.judge.clone().map(LinkCheck::new);
+        Ok(TlsStream(stream, check, Some(TimeEraser::new())))
     }
 }
 
@@ -70,6 +76,11 @@ impl AsyncRead for TlsStream {
             && check.passes(&buffer[..len])?
         {
             self.1 = None;
+        }
+        if let Some(eraser) = &mut self.2
+            && eraser.erase(&mut buffer[..len])
+        {
+            self.2 = None;
         }
         Poll::Ready(Ok(len))
     }
