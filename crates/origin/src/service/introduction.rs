@@ -45,11 +45,14 @@ pub(super) struct Point {
     pub(super) entry: IntroPointDesc,
     /// When, and after how many introductions, it leaves the descriptor.
     retires: (Instant, usize),
-    /// The start of each client's key.
-    seen: Mutex<HashSet<[u8; 16]>>,
+    seen: Mutex<Seen>,
     has_been_up: AtomicBool,
     is_lost: AtomicBool,
 }
+
+/// The start of the client's key in each introduction at one point.
+#[derive(Default)]
+struct Seen(HashSet<[u8; 16]>);
 
 pub(super) struct Points {
     /// Each one's task ends with its sender. A retired one says when that will be.
@@ -67,8 +70,7 @@ impl Point {
 
     /// Says whether an introduction, whose MAC is good, is here for the first time.
     pub(super) fn is_fresh(&self, encrypted: &[u8]) -> bool {
-        let mut seen = lock(&self.seen);
-        seen.len() < 4 * WEAR && encrypted.first_chunk().is_some_and(|key| seen.insert(*key))
+        lock(&self.seen).admit(encrypted)
     }
 
     /// Its relay, while that may be a hop of ours and has the onion key that clients were given.
@@ -105,6 +107,13 @@ impl Point {
     }
 }
 
+impl Seen {
+    fn admit(&mut self, encrypted: &[u8]) -> bool {
+        let Self(keys) = self;
+        keys.len() < 4 * WEAR && encrypted.first_chunk().is_some_and(|key| keys.insert(*key))
+    }
+}
+
 impl Points {
     pub(super) fn new(introductions: Introductions) -> Self {
         Self {
@@ -132,7 +141,7 @@ impl Points {
             self.resume = Some(now + self.pause);
         }
         self.all.retain_mut(|(point, _, end)| {
-            let is_worn = now >= point.retires.0 || lock(&point.seen).len() >= point.retires.1;
+            let is_worn = now >= point.retires.0 || lock(&point.seen).0.len() >= point.retires.1;
             if is_worn || point.find(netdir).is_none() {
                 end.get_or_insert(now + LIFETIME);
             }
@@ -282,5 +291,33 @@ impl MsgHandler for Listener {
             }
         }
         Ok(MetaCellDisposition::Consumed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn introduction(key: usize, rest: u8) -> Vec<u8> {
+        [&(key as u128).to_be_bytes()[..], &[rest; 80]].concat()
+    }
+
+    #[test]
+    fn a_clients_key_is_admitted_once_whatever_follows_it() {
+        let mut seen = Seen::default();
+        assert!(seen.admit(&introduction(1, 0)));
+        assert!(seen.admit(&introduction(2, 0)));
+        assert!(!seen.admit(&introduction(1, 0)));
+        assert!(!seen.admit(&introduction(1, 9)));
+        assert!(!seen.admit(&[3; 15]));
+    }
+
+    #[test]
+    fn a_full_point_refuses_all_and_forgets_none() {
+        let mut seen = Seen::default();
+        assert!((0..4 * WEAR).all(|key| seen.admit(&introduction(key, 0))));
+        assert!(!seen.admit(&introduction(4 * WEAR, 0)));
+        assert!(!seen.admit(&introduction(0, 0)));
+        assert_eq!(seen.0.len(), 4 * WEAR);
     }
 }
