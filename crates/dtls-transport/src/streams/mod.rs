@@ -87,9 +87,9 @@ pub(crate) struct Streams {
 }
 
 impl Streams {
-    pub(crate) fn new(role: Role, budget: usize) -> Self {
+    pub(crate) fn new(role: Role, budget: usize, now: Micros) -> Self {
         Self {
-            now: 0,
+            now,
             table: SlotMap::default(),
             numbers: Numbers::new(role),
             schedule: Schedule::default(),

@@ -82,7 +82,7 @@ impl Transport {
     pub(crate) fn new(role: Role, budget: usize, now: Micros) -> Self {
         Self {
             now,
-            streams: Streams::new(role, budget),
+            streams: Streams::new(role, budget, now),
             flight: Flight::default(),
             receipts: Receipts::default(),
             round_trip: RoundTrip::default(),
@@ -329,5 +329,22 @@ impl Transport {
             1..=OVERDRAFT => Some(Urgency::Quiet),
             _ => None,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stream_that_is_closed_before_the_first_packet_still_lingers() {
+        let now = 100 * SECOND;
+        let mut end = Transport::new(Role::Responder, 1 << 20, now);
+        let id = end.streams.open().unwrap();
+        end.streams.write(id, std::iter::once(&b"hello"[..]));
+        end.streams.close(id);
+        end.advance(now);
+        assert!(end.compose(&mut [0; MAX_DATAGRAM]).is_ok());
+        assert_eq!(end.streams.backlog().count(), 1);
     }
 }
