@@ -130,6 +130,7 @@ def check_admission(network: Network) -> str:
         require(answer.startswith("400 ") and reason in answer, answer)
 
     refused(descriptor.replace("\nuptime ", "\nuptime 1"), "a signature is bad")
+    refused(descriptor.replace("\npublished 20", "\npublished 10"), "published line is malformed")
     refused(extra_info.replace("\npublished ", "\nx\npublished "), "names another")
     refused("router \x1b[31m\r\nX-Planted: 1\r\n", "not a descriptor")
     approvals = network.root / OURS / "data" / "approved-routers"
@@ -146,7 +147,7 @@ def check_admission(network: Network) -> str:
     approvals.unlink()
     reload(network, OURS, [])
     network.wait("a vote with it", lambda: is_voted(True), pause=0)
-    return "four refusals, each with its reason; a pardoned relay was fetched from another's vote"
+    return "five refusals, each with its reason; a pardoned relay was fetched from another's vote"
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@
 //! and shrinks as soon as the queue stands.
 //!
 //! That alone would yield everything to a TCP that fills the queue. So now and then the link
-//! drains its own packets. What delay remains is other traffic's, and the link may queue as much.
+//! drains its own packets. What delay remains is other traffic's, and the link may queue twice that.
 
 use super::flight::{Progress, Sent};
 use crate::{MAX_DATAGRAM, MILLISECOND, Micros, SECOND};

@@ -90,9 +90,12 @@ pub(super) fn save(service: &Service, arguments: &str) -> Result<Reply, Reply> {
     }
     let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
     let mode = fs::metadata(&path).map_or(0o600, |found| found.permissions().mode());
+    let dump = config.listing.dump(false);
+    // Options that begin so are for one run: a controller's process, and its password.
+    let lasting = (dump.split_inclusive('\n')).filter(|line| !line.starts_with("__"));
     let text = format!(
         "# Written by SAVECONF. The last torrc is beside it, with .old and a number.\n{}",
-        config.listing.dump(false)
+        String::from_iter(lasting)
     );
     let saved = Store::default()
         .keep_old(&path)

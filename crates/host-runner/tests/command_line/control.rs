@@ -185,8 +185,12 @@ fn options_are_changed_all_or_not_at_all_and_are_saved() {
 }
 
 #[test]
-fn a_controller_can_clear_the_owning_process() {
+fn the_owning_process_is_never_saved_and_can_be_cleared() {
     let (setup, _relay) = start(&format!("__OwningControllerProcess {}", std::process::id()));
-    let reply = Controller::admitted(&setup).ask("RESETCONF __OwningControllerProcess");
+    let mut controller = Controller::admitted(&setup);
+    assert_eq!(controller.ask("SAVECONF"), "250 OK\n");
+    let saved = setup.text("torrc");
+    assert!(saved.contains("SAVECONF") && !saved.contains("__Owning"));
+    let reply = controller.ask("RESETCONF __OwningControllerProcess");
     assert_eq!(reply, "250 OK\n");
 }

@@ -61,6 +61,7 @@ impl QuotedRelay {
     /// Reads one router descriptor, which has to be valid at `now`.
     pub fn from_descriptor(text: &str, now: SystemTime) -> Result<Self, Refusal> {
         let bad = |why: &dyn std::fmt::Display| Refusal::Carrier(format!("the descriptor {why}"));
+        super::dates::check(text).map_err(|why| bad(&why))?;
         let parsed = RouterDesc::parse(text)
             .map_err(|error| bad(&format_args!("cannot be read: {error}")))?;
         let signed = parsed

@@ -20,7 +20,7 @@ use super::archive::{self, Archive};
 use super::record::{Change, Item, Kind};
 use super::{
     Authority, Consensus, Directory, DocumentId, Flavor, REASONABLY_LIVE, Roster, attestation,
-    document_id,
+    dates, document_id,
 };
 use crate::Now;
 use crate::params::Params;
@@ -149,6 +149,9 @@ impl Library {
         text: &str,
         wanted: impl Fn(&AuthCertKeyIds) -> bool,
     ) -> usize {
+        if dates::check(text).is_err() {
+            return 0;
+        }
         let before = self.directory.certificates.len();
         for unchecked in AuthCert::parse_multiple(text)
             .into_iter()
@@ -207,6 +210,7 @@ impl Library {
 
     fn verify(&self, now: Now, flavor: Flavor, text: &str) -> Result<Consensus, Refusal> {
         let bad = |error: tor_netdoc::Error| Refusal::Bad(format!("the consensus is bad: {error}"));
+        dates::check(text).map_err(|why| Refusal::Bad(format!("the consensus {why}")))?;
         // Arti has a type for each flavour, and no trait that they share.
         macro_rules! verify_as {
             ($kind:ty, $digest:ident) => {{
@@ -325,8 +329,10 @@ impl Library {
             let is_wanted = self.last_listed[flavor as usize].contains_key(&id)
                 && !self.directory.shelf(flavor).descriptors.contains_key(&id);
             // A router descriptor's digest does not cover its signature.
-            let is_signed =
-                || RouterDesc::parse(text).is_ok_and(|parsed| parsed.is_well_signed().is_ok());
+            let is_signed = || {
+                dates::check(text).is_ok()
+                    && RouterDesc::parse(text).is_ok_and(|parsed| parsed.is_well_signed().is_ok())
+            };
             if is_wanted && (flavor == Flavor::Microdesc || is_signed()) {
                 self.record(Kind::Descriptor(flavor), &id, Some(text));
                 self.shelve(flavor, id, text);

@@ -5,6 +5,7 @@ mod agent;
 mod archive;
 mod attestation;
 mod authority;
+mod dates;
 mod descriptor;
 mod desk;
 pub(crate) mod entries;
