@@ -122,7 +122,8 @@ impl World {
         if conn.is_accepted() && !was_open && peer.wire.is_open() {
             peer.wire.send(CIRCUIT, ChanCmd::CREATE_FAST, &[1; 20]);
         }
-        for (id, command, body) in cells {
+        // Link padding is all zeros, as some of the worker's own counts are.
+        for (id, command, body) in cells.into_iter().filter(|cell| cell.0 != 0) {
             self.secrets
                 .push([&id.to_be_bytes()[..], &[command.into()], &body[..11]].concat());
             match command {
@@ -299,8 +300,8 @@ fn a_worker_outlasts_its_host_and_gives_nothing_away() {
             .chain([&PAYLOAD[..16]]);
         let mut secrets = Vec::from_iter(keys.chain(cells));
         secrets.sort_unstable();
-        let is_secret = |window| secrets.binary_search(&window).is_ok();
-        assert!(!world.seen.windows(16).any(is_secret), "seed {seed}");
+        let is_secret = |window: &&[u8]| secrets.binary_search(window).is_ok();
+        assert_eq!(world.seen.windows(16).find(is_secret), None, "seed {seed}");
         forwarded.push(world.forwarded);
     }
     assert!(hellos.len() > 300 && forwarded[0] > 50);
