@@ -111,7 +111,9 @@ impl Direction {
         let bytes = tweak.as_flattened_mut();
         bytes[..16].copy_from_slice(&self.last_tag.to_ne_bytes());
         bytes[16] = command.into();
-        bytes[17..510].copy_from_slice(&cell[16..]);
+        // With a known length, the compiler would load each block alone, with a fence against LVI.
+        let body = std::hint::black_box(&cell[16..]);
+        bytes[17..][..body.len()].copy_from_slice(body);
         let mask = hash(&mut schedule.tag_hash, Block::cast_slice_from_core(&tweak));
 
         let mut block = Block::from((tag_of(cell) ^ mask).to_ne_bytes());
