@@ -82,7 +82,7 @@ def _victim(network: OperatorNetwork, is_c_tor: bool) -> Iterator[tuple[int, Cal
 
 @functools.cache
 def _intercepted(network: OperatorNetwork, is_c_tor: bool) -> set[str]:
-    """A tag has been felt if the far end closes that one circuit."""
+    """A tag has been felt if the far end closes that circuit, or as Arti does its channel."""
     achieved, tags, counts = set(), {}, collections.Counter()
 
     def edit(is_forward: bool, circuit: int, command: int, body: bytes) -> tuple[int, bytes]:
@@ -103,7 +103,12 @@ def _intercepted(network: OperatorNetwork, is_c_tor: bool) -> set[str]:
         is_refused = network.front.refusals and not achieved
         require(is_refused or len(achieved) == 3, f"only {achieved} so far")
 
-    serve = functools.partial(front.relay_cells, edit=edit)
+    def serve(caller: raw.Cells) -> None:
+        try:
+            front.relay_cells(caller, edit)
+        except (OSError, Failure):
+            achieved.update({MARKED}.intersection(tags.values()))
+
     with (
         _victim(network, is_c_tor) as (pid, provoke),
         network.front.answering(pid, network.link, serve),
