@@ -123,9 +123,11 @@ pub struct FlagRules {
     pub lists_bad_exits: bool,
     /// `AuthDirListMiddleOnly`.
     pub lists_middle_only: bool,
+    /// Who counts as having earned Guard (`AuthDirVoteGuard`).
+    pub named_guards: RelaySet,
     /// Who gets Exit unearned, and whether nobody else gets it (`TestingDirAuthVoteExit…`).
     pub exits: (RelaySet, bool),
-    /// The same for Guard (`AuthDirVoteGuard`, `TestingDirAuthVoteGuard…`).
+    /// The same for Guard (`TestingDirAuthVoteGuard…`).
     pub guards: (RelaySet, bool),
     /// The same for HSDir (`TestingDirAuthVoteHSDir…`).
     pub hsdirs: (RelaySet, bool),
@@ -212,6 +214,7 @@ impl Config {
                 lists_bad_exits: false,
                 lists_middle_only: false,
                 exits: Default::default(),
+                named_guards: Default::default(),
                 guards: Default::default(),
                 hsdirs: Default::default(),
             },

@@ -23,7 +23,7 @@ pub enum Error {
     /// A header announces more than [`MAX_BODY`].
     #[error("a frame of {0} bytes is over the limit of {MAX_BODY}")]
     TooLong(usize),
-    /// A message is of no known kind, is cut short, or has bytes left over.
+    /// A message is of no known kind, is cut short, has too long a list, or has bytes left over.
     #[error("a message is malformed")]
     Malformed,
 }

@@ -27,6 +27,7 @@
 mod authority_log;
 mod client_log;
 mod codec;
+mod list;
 mod log;
 mod message;
 mod status;
@@ -35,6 +36,7 @@ mod train;
 pub use authority_log::AuthorityEvent;
 pub use client_log::ClientEvent;
 pub use codec::{Batch, Decoder, Error, Frame, HEADER_LEN, MAX_BODY, data_header};
+pub use list::MAX_LIST;
 pub use log::{Fatal, LogEvent, Severity};
 pub use message::{
     Answer, CacheKey, CacheRecord, CloseReason, ConnId, Door, KeyFile, LinkId, LookupError,

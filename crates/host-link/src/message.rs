@@ -5,6 +5,7 @@ use std::num::NonZeroU64;
 
 use serde::{Deserialize, Serialize};
 
+use crate::list::bounded;
 use crate::{Fatal, LogEvent};
 
 /// Names a link, and so the enclave thread behind it.
@@ -115,7 +116,7 @@ pub enum ToEnclave {
     },
     /// The torrc options that concern the enclave, as names and values. Sent on
     /// [`LinkId::Control`], straight after the first [`ToEnclave::Time`] and at each reload.
-    Settings(Vec<(String, String)>),
+    Settings(#[serde(deserialize_with = "bounded")] Vec<(String, String)>),
     /// Someone has connected to a port that the host listens on.
     Accepted {
         /// The new connection's id.
@@ -207,7 +208,7 @@ pub enum Question {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Answer {
     /// The addresses of a name.
-    Addresses(Vec<IpAddr>, u32),
+    Addresses(#[serde(deserialize_with = "bounded")] Vec<IpAddr>, u32),
     /// The name of an address, without a final dot.
     Name(String, u32),
 }

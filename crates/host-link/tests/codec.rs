@@ -105,6 +105,23 @@ fn a_message_with_bytes_left_over_is_refused() {
 }
 
 #[test]
+fn a_list_that_would_swell_in_memory_is_refused() {
+    for (len, is_taken) in [
+        (host_link::MAX_LIST, true),
+        (host_link::MAX_LIST + 1, false),
+    ] {
+        let mut batch = Batch::default();
+        batch.message(&ToEnclave::Settings(vec![Default::default(); len]));
+        let mut decoder = Decoder::default();
+        decoder.read_from(&mut batch.as_bytes()).unwrap();
+        assert_eq!(
+            matches!(decoder.next_frame::<ToEnclave>(), Ok(Some(_))),
+            is_taken
+        );
+    }
+}
+
+#[test]
 fn a_fill_that_names_no_connection_adds_nothing() {
     let mut batch = Batch::default();
     assert!(!batch.data_with(|out| {

@@ -76,13 +76,14 @@ pub(crate) fn launch(
     }
     bridge::start(config, &host)?;
     let (service, orders) = Service::new(Arc::clone(&host), config.clone());
+    // No task holds a port yet, so a failure frees them all before it is told.
+    launch
+        .start(&host, listeners)
+        .inspect_err(|_| host.halt())?;
     if let Some(metrics) = metrics {
         host.lifetime.task(metrics.serve(Arc::clone(&service)));
     }
     let files = controllers.serve(&service);
-    launch
-        .start(&host, listeners)
-        .inspect_err(|_| host.halt())?;
     Ok(Supervisor::new(service, tenancy, (orders, failures), files))
 }
 

@@ -100,6 +100,9 @@ pub enum ConfigError {
         "a family is at most {MAX_FAMILY} fingerprints or nicknames, and {MAX_FAMILY_KEYS} keys"
     )]
     Family,
+    /// The authorities would refuse the relay's descriptor for its length.
+    #[error("the exit policy, the family and the contact make a descriptor of over 20000 bytes")]
+    DescriptorLength,
     /// See [`RateLimit`].
     #[error("a rate must be at least {LEAST_RATE} bytes a second, and its burst no less")]
     Bandwidth,
@@ -173,6 +176,8 @@ impl Config {
             || !self.family.iter().all(is_relay)
         {
             Err(ConfigError::Family)
+        } else if !self.is_bridge && !crate::directory::fits_descriptor(self) {
+            Err(ConfigError::DescriptorLength)
         } else if limits.any(|limit| limit.rate < LEAST_RATE || limit.burst < limit.rate) {
             Err(ConfigError::Bandwidth)
         } else {

@@ -26,7 +26,15 @@ impl Authority {
                     response = self.verdict(&identity, "Descriptor accepted")
                 }
                 Ok((identity, Admitted::Known)) => {
-                    // Its extra-info goes with it, and a failed quote gets another look.
+                    // If ours came from another authority, it has no extra-info yet. If ours is an
+                    // earlier one that says the same, this extra-info is refused, and nobody is at fault.
+                    if let Some(text) = documents.next()
+                        && let Ok(author) =
+                            self.relays.admit_extra_info(self.now, &self.config, text)
+                    {
+                        self.store_relay(&author);
+                    }
+                    // A failed quote gets another look.
                     let response = self.verdict(&identity, "Descriptor is no news");
                     if response.status != 200 {
                         self.relays.examinations.set(identity, self.now);

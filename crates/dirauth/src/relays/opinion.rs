@@ -300,7 +300,10 @@ impl<'a> Candidate<'a> {
             honest(is_fast),
             honest(decide(
                 &rules.guards,
-                may(Marks::NO_GUARD) && descriptor.is_cache && thresholds.is_guard(&self.merits),
+                rules.named_guards.contains(&descriptor.router)
+                    || (may(Marks::NO_GUARD)
+                        && descriptor.is_cache
+                        && thresholds.is_guard(&self.merits)),
             )),
             honest(decide(
                 &rules.hsdirs,

@@ -67,6 +67,31 @@ fn each_refusal_of_a_descriptor_says_why() {
 }
 
 #[test]
+fn an_extra_info_is_kept_though_its_descriptor_is_no_news() {
+    let (mut network, both) = (Network::new(|_, _| ()), upload(RELAY, 0));
+    let (descriptor, extra_info) = both.split_at(both.find("\nextra-info ").unwrap() + 1);
+    network.publish(descriptor);
+    assert!(network.publish(&both).contains("no news"));
+    assert_eq!(network.get(2, "extra/all"), extra_info);
+}
+
+#[test]
+fn one_option_that_names_guards_does_not_undo_the_other() {
+    for (named, is_guard) in [("", false), ("relay3", true)] {
+        let mut network = Network::populated(|_, config| {
+            config
+                .approvals
+                .add("stripguard", "0.0.0.0/0".parse().unwrap())
+                .unwrap();
+            config.flags.named_guards = named.parse().unwrap();
+            config.flags.guards.0 = "relay0".parse().unwrap();
+        });
+        network.run_to(FIRST);
+        assert_eq!(flags(&mut network, RELAY).contains("Guard"), is_guard);
+    }
+}
+
+#[test]
 fn an_old_tor_is_told_to_upgrade() {
     let mut config = config(0);
     config.oldest_version = "0.4.9.12".into();

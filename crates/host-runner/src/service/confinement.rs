@@ -24,7 +24,10 @@ fn confine(_: bool) -> Result<(), String> {
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 fn confine(runs_programs: bool) -> Result<(), Box<dyn std::error::Error>> {
     use rustix::thread::{CapabilitySet as Set, capabilities, set_capabilities};
-    use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
+    use seccompiler::{
+        BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+        SeccompRule, TargetArch,
+    };
 
     const PROGRAMS: [i64; 2] = [libc::SYS_execve, libc::SYS_execveat];
     #[rustfmt::skip]
@@ -63,20 +66,27 @@ fn confine(runs_programs: bool) -> Result<(), Box<dyn std::error::Error>> {
         .iter()
         .chain(&X32_PROGRAMS)
         .filter(|_| !runs_programs);
-    let calls = NEVER
-        .iter()
-        .chain(programs)
-        .flat_map(|&call| [call, call | X32]);
-    let filter = SeccompFilter::new(
-        calls.map(|call| (call, Vec::new())).collect(),
-        SeccompAction::Allow,
-        SeccompAction::Errno(libc::EPERM as u32),
-        TargetArch::x86_64,
-    )?;
-    // This also sets no_new_privs.
-    Ok(seccompiler::apply_filter_all_threads(
-        &BpfProgram::try_from(filter)?,
-    )?)
+    // Any other namespace takes a capability that has just gone.
+    let new_user = libc::CLONE_NEWUSER as u64;
+    let has_flag = SeccompCmpOp::MaskedEq(new_user);
+    let has_flag = SeccompCondition::new(0, SeccompCmpArgLen::Dword, has_flag, new_user)?;
+    let never = NEVER.iter().chain(programs).map(|&call| (call, Vec::new()));
+    let never = never.chain([(libc::SYS_clone, vec![SeccompRule::new(vec![has_flag])?])]);
+    // A filter cannot read the flags of clone3. Told that there is none, the C library uses clone.
+    let absent = vec![(libc::SYS_clone3, Vec::new())];
+    for (calls, error) in [(never.collect(), libc::EPERM), (absent, libc::ENOSYS)] {
+        let both =
+            |(call, rules): (i64, Vec<SeccompRule>)| [(call | X32, rules.clone()), (call, rules)];
+        let filter = SeccompFilter::new(
+            calls.into_iter().flat_map(both).collect(),
+            SeccompAction::Allow,
+            SeccompAction::Errno(error as u32),
+            TargetArch::x86_64,
+        )?;
+        // This also sets no_new_privs.
+        seccompiler::apply_filter_all_threads(&BpfProgram::try_from(filter)?)?;
+    }
+    Ok(())
 }
 
 #[cfg(all(test, target_os = "linux", target_arch = "x86_64"))]
@@ -87,14 +97,29 @@ mod tests {
 
     const MARK: &str = "SEALION_TEST_CONFINED";
 
+    /// Prints the errors of clone with a new user namespace, and of clone3.
+    const CLONES: &str = "import ctypes
+libc = ctypes.CDLL(None, use_errno=True)
+for call in 56, 435:
+    libc.syscall(call, 0x10000011, 0, 0, 0, 0)
+    print(ctypes.get_errno())";
+
     /// It cannot be undone, so the test runs itself again for it.
     #[test]
-    fn a_confined_process_starts_no_program_unless_it_has_transports() {
+    fn a_confined_process_makes_no_namespace_and_starts_no_program_but_transports() {
         if let Ok(runs_programs) = env::var(MARK) {
             super::confine(runs_programs == "true").unwrap();
-            let refusal = Command::new("true").status().err();
-            let expected = (runs_programs != "true").then_some(ErrorKind::PermissionDenied);
-            return assert_eq!(refusal.map(|error| error.kind()), expected);
+            let outcome = Command::new("python3").args(["-c", CLONES]).output();
+            let expected = match &*runs_programs {
+                "true" => Ok(format!("{}\n{}\n", libc::EPERM, libc::ENOSYS).into()),
+                _ => Err(ErrorKind::PermissionDenied),
+            };
+            return assert_eq!(
+                outcome
+                    .map(|said| said.stdout)
+                    .map_err(|error| error.kind()),
+                expected
+            );
         }
         for runs_programs in ["true", "false"] {
             let mut again = Command::new(env::current_exe().unwrap());

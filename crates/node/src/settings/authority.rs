@@ -47,7 +47,7 @@ const FIELDS: [(&str, Setter); 42] = fields![
     "AuthDirPinKeys" => pins_keys = switch,
     "AuthDirSharedRandomness" => shares_randomness = switch,
     "AuthDirTestReachability" => tests_reachability = switch,
-    "AuthDirVoteGuard" => flags.guards.0 = parsed,
+    "AuthDirVoteGuard" => flags.named_guards = parsed,
     "AuthDirVoteGuardBwThresholdFraction" => flags.guard_bandwidth_rank = fraction,
     "AuthDirVoteGuardGuaranteeTimeKnown" => flags.guard_time_known_guarantee = units::seconds,
     "AuthDirVoteGuardGuaranteeWFU" => flags.guard_uptime_guarantee = fraction,

@@ -150,7 +150,8 @@ impl Settings {
             let name = match error {
                 ConfigError::Nickname => "Nickname",
                 ConfigError::Contact => "ContactInfo",
-                ConfigError::Family => "MyFamily",
+                ConfigError::DescriptorLength if config.family.is_empty() => "ExitPolicy",
+                ConfigError::Family | ConfigError::DescriptorLength => "MyFamily",
                 _ => "ORPort",
             };
             options.blame(name, error)

@@ -4,6 +4,8 @@ use super::{ADDED_BY_HOST, SettingsError, option_names};
 
 /// The most lines of options that the enclave takes.
 pub const MAX_OPTIONS: usize = 2000;
+/// The most bytes of their values, which swell as they are parsed. The front page does not.
+const MAX_TEXT: usize = 1 << 20;
 
 pub(super) struct Options<'a>(&'a [(String, String)]);
 
@@ -15,6 +17,19 @@ impl<'a> Options<'a> {
                 index: Some(MAX_OPTIONS),
                 cause,
             });
+        }
+        let mut total = 0;
+        let index = options.iter().position(|(name, value)| {
+            total += if name == "DirPortFrontPage" {
+                0
+            } else {
+                value.len()
+            };
+            total > MAX_TEXT
+        });
+        if index.is_some() {
+            let cause = format!("the options come to more than {MAX_TEXT} bytes");
+            return Err(SettingsError { index, cause });
         }
         match options.iter().position(|(name, _)| !is_known(name)) {
             None => Ok(Self(options)),
@@ -112,5 +127,22 @@ fn boolean(value: &str) -> Option<bool> {
         "0" => Some(false),
         "1" => Some(true),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_line_that_makes_the_text_too_long_is_blamed() {
+        let lines = [
+            ("DirPortFrontPage", MAX_TEXT),
+            ("MyFamily", MAX_TEXT),
+            ("MyFamily", 1),
+        ];
+        let options = lines.map(|(name, len)| (name.into(), "a".repeat(len)));
+        assert!(Options::new(&options[..2]).is_ok());
+        assert_eq!(Options::new(&options).err().unwrap().index, Some(2));
     }
 }

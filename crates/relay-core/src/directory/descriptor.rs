@@ -119,16 +119,8 @@ impl Profile {
 
     /// Adds a quote, unless that would make the descriptor too long.
     pub(super) fn add(&mut self, evidence: &Evidence) -> bool {
-        let items: usize = self
-            .items
-            .iter()
-            .map(|(keyword, text)| keyword.len() + text.len() + 2)
-            .sum();
-        let (quote, families) = (
-            evidence.quote.as_bytes().len() * 65 / 48,
-            300 * self.family_ids.len(),
-        );
-        let fits = FIXED_LEN + items + families + quote <= LONGEST;
+        let quote = evidence.quote.as_bytes().len() * 65 / 48;
+        let fits = longest(&self.items, self.family_ids.len()) + quote <= LONGEST;
         if fits {
             self.items.push((
                 CLAIMS,
@@ -138,6 +130,25 @@ impl Profile {
         }
         fits
     }
+}
+
+/// The most that a descriptor with these items and family certificates, and no quote, can take.
+fn longest(items: &[(&str, String)], families: usize) -> usize {
+    let lines = items
+        .iter()
+        .map(|(keyword, text)| keyword.len() + text.len() + 2);
+    FIXED_LEN + lines.sum::<usize>() + 300 * families
+}
+
+/// Whether the authorities would take a descriptor as long as the one that `config` calls for.
+pub(crate) fn fits_descriptor(config: &Config) -> bool {
+    let words = config.family.iter().chain(&config.contact);
+    let words: usize = words.map(|word| word.len() + 1).sum();
+    longest(
+        &config.exit_policy.descriptor_items(),
+        config.family_keys.len(),
+    ) + words
+        <= LONGEST
 }
 
 /// Sorted, and with this relay in it, so that all members' lines are the same and compress well.

@@ -33,7 +33,7 @@ impl Gatherer {
         let from = self.bytes.len().saturating_sub(3);
         self.bytes.extend_from_slice(more);
         if self.expected.is_none()
-            && self.bytes[from..]
+            && self.bytes[from..self.bytes.len().min(MAX_HEAD)]
                 .windows(4)
                 .any(|four| four == b"\r\n\r\n")
         {
@@ -62,7 +62,12 @@ impl Gatherer {
                 },
             );
         }
-        self.bytes.len() >= self.expected.unwrap_or(MAX_HEAD + 1)
+        if self.expected.is_none() && self.bytes.len() >= MAX_HEAD {
+            // Its end may have come in the same piece.
+            self.bytes.truncate(MAX_HEAD);
+            self.expected = Some(0);
+        }
+        self.expected.is_some_and(|len| self.bytes.len() >= len)
     }
 }
 
@@ -174,6 +179,24 @@ mod tests {
         assert_eq!(body(&response), Ok(Some("some document\n".into())));
         for len in 0..response.len() {
             assert!(body(&response[..len]).is_err(), "{len}");
+        }
+    }
+
+    #[test]
+    fn the_limit_on_a_head_holds_however_it_is_cut() {
+        for (len, piece) in [MAX_HEAD, MAX_HEAD + 1]
+            .into_iter()
+            .flat_map(|len| [(len, 498), (len, 32_768)])
+        {
+            let request = format!("GET /{} HTTP/1.0\r\n\r\n", "a".repeat(len - 18));
+            let mut gatherer = Gatherer::default();
+            assert!(
+                request
+                    .as_bytes()
+                    .chunks(piece)
+                    .any(|more| gatherer.add(more, 0, None))
+            );
+            assert_eq!(split_request(&gatherer.bytes).is_some(), len == MAX_HEAD);
         }
     }
 

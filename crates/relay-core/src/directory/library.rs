@@ -27,6 +27,8 @@ use crate::params::Params;
 
 /// What it costs to know of a descriptor.
 const ENTRY_SIZE: usize = 200;
+/// Anyone can add signatures to a consensus, and they are served on. Each takes some 500 bytes.
+const LONGEST_SIGNATURES: usize = 64 << 10;
 
 /// Why a consensus was not taken.
 pub(super) enum Refusal {
@@ -218,6 +220,9 @@ impl Library {
                 // Arti passes over an "opt " there, which would change the digest and be served on.
                 if !text.starts_with(signed) {
                     return Err(Refusal::Bad("the consensus has an unsigned start".into()));
+                }
+                if text.len() - signed.len() > LONGEST_SIGNATURES {
+                    return Err(Refusal::Bad("the consensus has too many signatures".into()));
                 }
                 // One from the future is taken: its signers know the time better than our host.
                 let unchecked = unchecked.dangerously_assume_timely();
@@ -454,6 +459,22 @@ mod tests {
         library.add_certificates(CERTIFICATE, |_| true);
         for (start, is_taken) in [("opt ", false), ("", true)] {
             let text = [start, FULL_CONSENSUS].concat();
+            let verdict = library.add_consensus(at(0), Flavor::Full, &text);
+            assert_eq!(verdict.is_ok(), is_taken);
+        }
+    }
+
+    #[test]
+    fn a_consensus_cannot_be_padded_with_signatures() {
+        let mut library = Library::new(&config(0).authorities);
+        library.add_certificates(CERTIFICATE, |_| true);
+        let (_, signature) = FULL_CONSENSUS.rsplit_once("-----BEGIN").unwrap();
+        let stranger = format!(
+            "directory-signature {0:040} {0:040}\n-----BEGIN{signature}",
+            0
+        );
+        for (count, is_taken) in [(300, false), (1, true)] {
+            let text = [FULL_CONSENSUS, &stranger.repeat(count)].concat();
             let verdict = library.add_consensus(at(0), Flavor::Full, &text);
             assert_eq!(verdict.is_ok(), is_taken);
         }

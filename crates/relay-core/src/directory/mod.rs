@@ -33,6 +33,7 @@ use tor_netdoc::doc::authcert::{AuthCert, AuthCertKeyIds};
 pub use agent::{ClientDirectory, DirectoryAction, DirectoryAgent, RequestId, Server};
 pub use attestation::{Evidence, QuotedRelay};
 pub use authority::Authority;
+pub(crate) use descriptor::fits_descriptor;
 #[cfg(any(test, feature = "testing"))]
 pub(crate) use descriptor::quoted_descriptor;
 #[cfg(test)]

@@ -73,6 +73,25 @@ fn a_quote_never_takes_a_descriptor_over_the_authorities_limit() {
 }
 
 #[test]
+fn options_that_fit_a_descriptor_only_one_by_one_are_refused() {
+    let mut config = config(0);
+    let rules = (0..200).map(|host| format!("accept 198.51.100.{host}:443,"));
+    config.exit_policy = (rules.collect::<String>() + "accept *:80").parse().unwrap();
+    let checks = [200, 360].map(|members| {
+        config.family = (0..members)
+            .map(|number| format!("${number:040}"))
+            .collect();
+        config
+            .check()
+            .map(|()| published(&mut new_agent(config.clone()), 0).len())
+    });
+    assert!(matches!(
+        checks,
+        [Ok(..=20_000), Err(crate::ConfigError::DescriptorLength)]
+    ));
+}
+
+#[test]
 fn claims_have_to_name_the_descriptors_own_keys() {
     let refusal = |change: fn(&mut attest::Claims)| {
         QuotedRelay::from_descriptor(
