@@ -155,7 +155,8 @@ impl Plan {
         }
         // As a shell would give it.
         let status = child.wait().ok();
-        let status = status.and_then(|status| status.code().or(Some(128 + status.signal()?)));
+        let status =
+            status.and_then(|status| status.code().or_else(|| Some(128 + status.signal()?)));
         Ok(status
             .and_then(|status| status.try_into().ok())
             .unwrap_or(1))
