@@ -1,9 +1,11 @@
 //! Sealion's enclave: a node behind its links to the host.
 
-mod allocator;
-
+use enclave_heap::Allocator;
 use enclave_link::Link;
 use enclave_memory as _;
+
+#[global_allocator]
+static ALLOCATOR: Allocator = Allocator::new(&node::HEAP_USED);
 
 fn main() {
     // Unwinding would end one thread and leave the others relaying without it.

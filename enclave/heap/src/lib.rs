@@ -7,10 +7,8 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr::{dangling_mut, null_mut};
-use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-
-use node::HEAP_USED;
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 /// The standard allocator's blocks are aligned to this, and hold 8 bytes more than a multiple of it.
 const GRAIN: usize = 16;
@@ -18,10 +16,11 @@ const SHELVES: usize = 128;
 /// What one shelf holds at most, which makes 4 MiB in all. It counts as in use.
 const SHELF_BYTES: usize = 32 << 10;
 
-#[global_allocator]
-static ALLOCATOR: Allocator = Allocator([const { Shelf(AtomicPtr::new(null_mut())) }; SHELVES]);
-
-struct Allocator([Shelf; SHELVES]);
+/// A program's `#[global_allocator]`.
+pub struct Allocator {
+    shelves: [Shelf; SHELVES],
+    used: &'static AtomicUsize,
+}
 
 /// A stack of spare blocks of one size. A thread that finds it in use goes without, and never waits.
 struct Shelf(AtomicPtr<Spare>);
@@ -67,25 +66,31 @@ impl Shelf {
 }
 
 impl Allocator {
+    /// It keeps its count of bytes in `used`.
+    pub const fn new(used: &'static AtomicUsize) -> Self {
+        let shelves = [const { Shelf(AtomicPtr::new(null_mut())) }; SHELVES];
+        Self { shelves, used }
+    }
+
     /// The shelf for such a block if it has one, and what the standard allocator is asked for.
     #[inline]
     fn place(&self, size: usize, align: usize) -> (Option<&Shelf>, Layout) {
         let grains = ((size + 7) / GRAIN).max(1);
-        let shelf = self.0.get(grains - 1).filter(|_| align <= GRAIN);
+        let shelf = self.shelves.get(grains - 1).filter(|_| align <= GRAIN);
         let size = shelf.map_or(size, |_| grains * GRAIN + 8);
         // SAFETY: a valid layout is only rounded up. The heap is far smaller than any near the limit.
         let layout = unsafe { Layout::from_size_align_unchecked(size, align.max(GRAIN)) };
         (shelf, layout)
     }
-}
 
-/// Counts a block that has taken the place of one of `old` bytes, unless there was no room.
-#[inline]
-fn counted(block: *mut u8, old: usize, new: usize) -> *mut u8 {
-    if !block.is_null() {
-        HEAP_USED.fetch_add(new.wrapping_sub(old), Relaxed);
+    /// Counts a block that has taken the place of one of `old` bytes, unless there was no room.
+    #[inline]
+    fn counted(&self, block: *mut u8, old: usize, new: usize) -> *mut u8 {
+        if !block.is_null() {
+            self.used.fetch_add(new.wrapping_sub(old), Relaxed);
+        }
+        block
     }
-    block
 }
 
 // SAFETY: every block is the standard allocator's, under the layout that `place` gives, and is
@@ -96,7 +101,7 @@ unsafe impl GlobalAlloc for Allocator {
         let (shelf, layout) = self.place(layout.size(), layout.align());
         let spare = shelf.and_then(Shelf::take);
         // SAFETY: the size is not zero.
-        spare.unwrap_or_else(|| counted(unsafe { System.alloc(layout) }, 0, layout.size()))
+        spare.unwrap_or_else(|| self.counted(unsafe { System.alloc(layout) }, 0, layout.size()))
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
@@ -108,7 +113,7 @@ unsafe impl GlobalAlloc for Allocator {
                 spare
             }
             // SAFETY: the size is not zero.
-            None => counted(unsafe { System.alloc_zeroed(whole) }, 0, whole.size()),
+            None => self.counted(unsafe { System.alloc_zeroed(whole) }, 0, whole.size()),
         }
     }
 
@@ -116,7 +121,7 @@ unsafe impl GlobalAlloc for Allocator {
         let [old, new] = [layout.size(), size].map(|size| self.place(size, layout.align()).1);
         // SAFETY: the caller vouches that the block is ours, and so the system's.
         let block = unsafe { System.realloc(block, old, new.size()) };
-        counted(block, old.size(), new.size())
+        self.counted(block, old.size(), new.size())
     }
 
     #[inline]
@@ -124,7 +129,7 @@ unsafe impl GlobalAlloc for Allocator {
         let (shelf, layout) = self.place(layout.size(), layout.align());
         // SAFETY: the caller has done with the block, which `place` sized for this shelf.
         if !shelf.is_some_and(|shelf| unsafe { shelf.put(block, layout.size()) }) {
-            HEAP_USED.fetch_sub(layout.size(), Relaxed);
+            self.used.fetch_sub(layout.size(), Relaxed);
             // SAFETY: as in `realloc`.
             unsafe { System.dealloc(block, layout) }
         }

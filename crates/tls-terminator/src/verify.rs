@@ -1,0 +1,154 @@
+//! Checks, from outside, that a site's key was made in a trusted enclave. It needs no SGX.
+
+use std::net::{TcpStream, ToSocketAddrs};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use attest::{Collateral, Policy, Quote, ra_tls};
+use enclave_loader::{EnclaveSize, Pccs};
+use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, ClientConnection};
+
+use crate::arguments::{EnclaveOptions, Mode, Verify};
+use crate::certificate::Certificate;
+use crate::{enclave, folder, one_line, say};
+
+const PATIENCE: Duration = Duration::from_secs(15);
+/// Where MRSIGNER lies in a quote: after its header, within the report that is signed.
+const SIGNER: std::ops::Range<usize> = 48 + 128..48 + 160;
+
+pub(crate) fn verify(options: &EnclaveOptions, task: &Verify) -> Result<ExitCode> {
+    // graviola would panic on a CPU that cannot run the emulator.
+    enclave::platform(Mode::Emulated)?;
+    let evidence = task
+        .evidence
+        .as_deref()
+        .map(Certificate::read)
+        .transpose()?;
+    let shown = fetch(task).with_context(|| format!("cannot shake hands with {}", task.site))?;
+    match judge(
+        options.enclave_mode,
+        task,
+        &shown,
+        evidence.as_ref().unwrap_or(&shown),
+    ) {
+        Ok(reason) => say(format_args!("verdict accepted: {reason}")),
+        Err(reason) => {
+            say(format_args!(
+                "verdict refused: {}",
+                one_line(format_args!("{reason:#}"))
+            ));
+            return Ok(ExitCode::FAILURE);
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The certificate whose key the site has proved that it holds.
+fn fetch(task: &Verify) -> Result<Certificate> {
+    let (host, _) = task.site.rsplit_once(':').context("it has no port")?;
+    let name = task
+        .name
+        .as_deref()
+        .unwrap_or(host.trim_matches(['[', ']']));
+    let config = ClientConfig::builder_with_provider(rustls_graviola::default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(tls_core::AnyChain::dangerously_trusting()))
+        .with_no_client_auth();
+    let mut tls = ClientConnection::new(config.into(), ServerName::try_from(name)?.to_owned())?;
+    let mut attempts = task
+        .site
+        .to_socket_addrs()?
+        .map(|it| TcpStream::connect_timeout(&it, PATIENCE));
+    let first = attempts.next().context("it has no address")?;
+    let mut socket = first.or_else(|error| attempts.find_map(Result::ok).ok_or(error))?;
+    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_write_timeout(Some(PATIENCE))?;
+    let start = Instant::now();
+    loop {
+        while tls.wants_write() {
+            tls.write_tls(&mut socket)?;
+        }
+        if !tls.is_handshaking() {
+            break;
+        }
+        let read = tls.read_tls(&mut socket);
+        ensure!(start.elapsed() < PATIENCE, "it has taken over {PATIENCE:?}");
+        ensure!(read? > 0, "it has closed the connection");
+        tls.process_new_packets()?;
+    }
+    tls.send_close_notify();
+    let _ = tls.write_tls(&mut socket);
+    let chain = tls.peer_certificates().unwrap_or_default().iter();
+    Certificate::parse(chain.map(|der| der.to_vec()).collect())
+        .context("its certificate cannot be read")
+}
+
+fn judge(
+    mode: Mode,
+    task: &Verify,
+    shown: &Certificate,
+    evidence: &Certificate,
+) -> Result<&'static str> {
+    ensure!(
+        shown.public_key == evidence.public_key,
+        "the evidence is for another key than the site's"
+    );
+    ensure!(
+        !evidence.is_marked_imported,
+        "the key was imported, so no quote can say who else has it"
+    );
+    let quote = ra_tls::quote_in(&evidence.chain[0])?;
+    let found = quote.appraise(&collateral(mode, task, &quote)?, SystemTime::now())?;
+    let signer = quote.as_bytes().get(SIGNER).context("the quote is short")?;
+    say(format_args!(
+        "measurement {}\nsigner {}\nroot {}\ntcb-status {}",
+        hex::encode(found.measurement),
+        hex::encode(signer),
+        if found.is_test_root { "test" } else { "intel" },
+        found.status,
+    ));
+    let mut trusted = task.measurement.clone();
+    for &size in EnclaveSize::ALL
+        .iter()
+        .filter(|_| task.measurement.is_empty())
+    {
+        trusted.push(enclave::image(size)?.mrenclave().0);
+    }
+    let mut policy = Policy::new(trusted);
+    policy.is_test_network = mode == Mode::Emulated;
+    policy.judge(&found)?;
+    ensure!(
+        task.signer.is_none_or(|wanted| wanted == signer),
+        "another key has signed the enclave"
+    );
+    Ok(match (found.is_test_root, task.signer) {
+        (true, _) => "the quote is for the site's key, but is the emulator's and proves nothing",
+        (false, None) => {
+            "the site's key is in a trusted image; its signer, who can read it, was not judged"
+        }
+        (false, Some(_)) => "the site's key is in a trusted image, from that signer",
+    })
+}
+
+fn collateral(mode: Mode, task: &Verify, quote: &Quote) -> Result<Collateral> {
+    if let Some(path) = &task.collateral {
+        return Ok(Collateral::from_json(&folder::read(path)?)?);
+    }
+    // The emulator's collateral is known, and with it the policy can name the test root.
+    let emulators = enclave::quoting_enclave(Mode::Emulated)
+        .test_platform()
+        .map(|it| it.collateral());
+    let fits =
+        |it: &Collateral| mode == Mode::Emulated || quote.appraise(it, SystemTime::now()).is_ok();
+    match emulators
+        .transpose()?
+        .filter(|it| task.pccs.is_none() && fits(it))
+    {
+        Some(collateral) => Ok(collateral),
+        None => Ok(Pccs::new(task.pccs.as_deref().unwrap_or(Pccs::LOCAL)).collateral(quote)?),
+    }
+}
