@@ -33,6 +33,9 @@ import puppets
 import release
 import secrets_kept
 import testnet
+import tls_program
+import web
+import web_servers
 import workers
 from tornet import Failure, Network, NodeSpec, Role, enter_private_network, interop
 from tornet.interop import FOREIGN
@@ -123,6 +126,8 @@ SUITES = (
     Suite("attacks", attacks.OperatorNetwork, attacks.CHECKS, MODES),
     Suite("testnet", testnet.NoNetwork, {**testnet.CHECKS, **release.CHECKS}, needs_enclave=True),
     Suite("library", testnet.NoNetwork, library.CHECKS, needs_enclave=True),
+    Suite("web", web.Web, web_servers.CHECKS, needs_enclave=True),
+    Suite("tls", web.Web, tls_program.CHECKS, needs_enclave=True),
     Suite("puppets", puppets.PuppetNetwork, puppets.CHECKS),
     Suite(
         "arti",
@@ -188,6 +193,11 @@ def main() -> int:
             {"workers-churn", *library.EXAMPLES},
             "EXAMPLES" in os.environ,
             "set EXAMPLES to the folder of the built examples",
+        ),
+        (
+            {*web_servers.CHECKS, *tls_program.CHECKS},
+            os.getenv("SEALION_TLS") and os.getenv("WEB_SERVERS"),
+            "set SEALION_TLS to that binary, and WEB_SERVERS to what tools/get-web-servers prints",
         ),
         (release.CHECKS, release.can_run(), f"it needs {', '.join(release.TOOLS)}"),
     ]:

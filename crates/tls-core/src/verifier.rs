@@ -5,7 +5,7 @@ use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_
 use rustls::pki_types::{CertificateDer, ServerName, SubjectPublicKeyInfoDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
-use x509_cert::certificate::{CertificateInner, Raw};
+use x509_cert::Certificate;
 use x509_cert::der::{Decode, Encode};
 
 /// Accepts any chain whose first certificate has signed the handshake.
@@ -30,7 +30,7 @@ impl AnyChain {
 }
 
 fn public_key(certificate: &[u8]) -> Result<SubjectPublicKeyInfoDer<'static>, Error> {
-    CertificateInner::<Raw>::from_der(certificate)
+    Certificate::from_der(certificate)
         .and_then(|parsed| parsed.tbs_certificate().subject_public_key_info().to_der())
         .map(Into::into)
         .map_err(|_| CertificateError::BadEncoding.into())

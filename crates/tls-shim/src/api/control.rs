@@ -86,8 +86,8 @@ unsafe extern "C" fn SSL_CTX_ctrl(
             // SAFETY: the caller has a place for it.
             unsafe { pointer.cast::<*const Stack<X509>>().write(lend(chain)) };
         }
-        // SAFETY: the contract is the same.
         _ => {
+            // SAFETY: the contract is the same.
             return unsafe {
                 set(
                     &mut state.settings,
@@ -234,8 +234,8 @@ unsafe fn set(
             // SAFETY: the caller has that many.
             own.set_groups(unsafe { std::slice::from_raw_parts(pointer.cast(), number as usize) })
         }
-        // SAFETY: it is a string.
         SET_GROUPS_LIST => {
+            // SAFETY: it is a string.
             own.set_group_list(&unsafe { CStr::from_ptr(pointer.cast()) }.to_string_lossy())
         }
         CHAIN => {

@@ -155,7 +155,7 @@ impl Ssl {
             callback(self, &mut certificate, &mut key),
             certificate.zip(key),
         ) {
-            (..0, _) => return Err(Stop::WantCertificate),
+            (outcome, _) if outcome < 0 => return Err(Stop::WantCertificate),
             (1, Some((certificate, key))) => {
                 let credentials = &mut self.settings.borrow_mut().credentials;
                 if credentials.use_certificate(&certificate) != 1 || credentials.use_key(&key) != 1
