@@ -384,7 +384,7 @@ def check_callbacks(web: Web) -> str:
                 "HTTP/1.1 404",
             )
             expect(
-                s_client(server.port, flag, name="both.test"),
+                s_client(server.port, flag, "-groups", "X25519:P-256", name="both.test"),
                 f"subject=CN = {MAIN}",
                 "both.test X25519:",
             )

@@ -301,9 +301,11 @@ cache_peer_access plain allow !secure !untrusted
 """
 
 # Its processes meet in a folder whose path is compiled in, and read their pages as another user.
+# They may ignore LD_LIBRARY_PATH, so its libraries have to seem installed.
 SQUID_MOUNTS = """
 mount -t tmpfs none /run && mount -t tmpfs none /dev/shm && mkdir -m 777 /run/squid &&
-cp -rL "$0" /run/errors && exec "$@"
+cp -rL "$0" /run/errors && /sbin/ldconfig -iX -C /run/libraries "$LD_LIBRARY_PATH" &&
+mount --bind /run/libraries /etc/ld.so.cache && exec "$@"
 """
 
 SERVERS = ("nginx", "apache", "squid")

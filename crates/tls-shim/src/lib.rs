@@ -18,5 +18,6 @@ mod crypto;
 mod daemon;
 mod error;
 mod ex_data;
+mod inheritance;
 mod session;
 mod settings;

@@ -30,7 +30,7 @@ fn der(public_key: &[u8]) -> Option<Vec<u8>> {
     let private = if info.algorithm.oid.to_string() == RSA {
         let numbers =
             yasna::parse_der(public, |it| it.collect_sequence_of(|it| it.read_der())).ok()?;
-        yasna::construct_der_seq(|it| {
+        sequence(|it| {
             it.next().write_u8(0);
             numbers
                 .iter()
@@ -41,7 +41,7 @@ fn der(public_key: &[u8]) -> Option<Vec<u8>> {
     } else {
         let mut one = vec![0; public.len() / 2];
         *one.last_mut()? = 1;
-        yasna::construct_der_seq(|it| {
+        sequence(|it| {
             it.next().write_u8(1);
             it.next().write_bytes(&one);
             it.next().write_tagged(Tag::context(1), |it| {
@@ -50,9 +50,13 @@ fn der(public_key: &[u8]) -> Option<Vec<u8>> {
         })
     };
     let algorithm = info.algorithm.to_der().ok()?;
-    Some(yasna::construct_der_seq(|it| {
+    Some(sequence(|it| {
         it.next().write_u8(0);
         it.next().write_der(&algorithm);
         it.next().write_bytes(&private);
     }))
+}
+
+fn sequence(fill: impl FnOnce(&mut yasna::DERWriterSeq)) -> Vec<u8> {
+    yasna::construct_der(|it| it.write_sequence(fill))
 }

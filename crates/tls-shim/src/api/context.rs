@@ -15,6 +15,7 @@ extern "C" fn OPENSSL_init_ssl(options: u64, settings: *const c_void) -> c_int {
     const ALL_CIPHERS_AND_DIGESTS: u64 = 0x0c;
     let outcome = crate::crypto::OPENSSL_init_crypto(options | ALL_CIPHERS_AND_DIGESTS, settings);
     load_strings();
+    crate::inheritance::secure();
     crate::daemon::locate();
     outcome
 }
@@ -36,7 +37,7 @@ extern "C" fn TLS_client_method() -> &'static Method {
 
 #[unsafe(no_mangle)]
 extern "C" fn SSL_CTX_new(method: Option<&Method>) -> Option<Handle> {
-    crate::daemon::locate();
+    OPENSSL_init_ssl(0, std::ptr::null());
     if method.is_none() {
         raise(Reason::BAD_VALUE, "SSL_CTX_new has no method");
     }
