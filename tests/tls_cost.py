@@ -1,6 +1,7 @@
 """Requests a second from each web server with sealion-tls, beside the same with OpenSSL."""
 
 import argparse
+import os
 import re
 import statistics
 
@@ -19,6 +20,16 @@ WITHOUT_RESUMPTION = {
     "SSLSessionCache shmcb:{home}/cache": "SSLSessionCache none",
     "{port} accel": "{port} accel options=NO_TICKET sslflags=NO_SESSION_REUSE",
 }
+# So that a machine's own preferences do not choose the key exchange.
+OPENSSL_CONF = """
+openssl_conf = start
+[start]
+ssl_conf = ssl
+[ssl]
+system_default = defaults
+[defaults]
+Groups = {}
+"""
 
 
 def without_resumption(template: str) -> str:
@@ -45,12 +56,15 @@ def main() -> None:
     parser.add_argument("servers", nargs="*", default=SERVERS)
     parser.add_argument("--seconds", type=int, default=3, help="of each turn")
     parser.add_argument("--turns", type=int, default=3, help="of which the median counts")
+    parser.add_argument("--group", default="X25519", help="for the key exchange")
     args = parser.parse_args()
     enter_private_network()
     print(
         "| Server | Load | OpenSSL | sealion-tls | Loss | CPU, µs a request |\n" + 6 * "|---" + "|"
     )
     with Web() as web:
+        (web.top / "openssl.cnf").write_text(OPENSSL_CONF.format(args.group))
+        os.environ["OPENSSL_CONF"] = str(web.top / "openssl.cnf")
         for name in args.servers:
             with (
                 Server(web, name, "stock", without_resumption) as stock,
