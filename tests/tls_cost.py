@@ -7,7 +7,7 @@ import statistics
 
 from tornet import enter_private_network
 from tornet.waiting import require
-from web import SERVERS, Server, Web, packaged, run, with_libraries
+from web import SERVERS, Server, Web, packaged, run, s_client, with_libraries
 
 LOADS = {
     "new handshake, 1 KB": ("small", ["--header", "Connection: close"]),
@@ -70,6 +70,10 @@ def main() -> None:
                 Server(web, name, "stock", without_resumption) as stock,
                 Server(web, name, "known", without_resumption) as ours,
             ):
+                for server in (stock, ours):
+                    kept = server.home / "session"
+                    s_client(server.port, "-sess_out", kept)
+                    require("Reused" not in s_client(server.port, "-sess_in", kept), "it resumes")
                 for load in LOADS:
                     turns = [
                         (*rate(stock, load, args.seconds), *rate(ours, load, args.seconds))

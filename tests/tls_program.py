@@ -170,6 +170,8 @@ def check_proxy(web: Web) -> str:
         require(
             curl(port, "/", "-k", "-H", "Expect:", "-T", large) == digest, "the upload is damaged"
         )
+        for _ in range(8):
+            expect(curl(port, "/early", "-k", "-H", "Expect:", "-T", large, expect=22), "413")
         # With the larger prime second, graviola would fail some of these.
         for flag in ("-tls1_2", "-tls1_3") * 4:
             shown = s_client(port, flag, "-alpn", "h2,http/1.1", name=OTHER)
@@ -258,6 +260,12 @@ def check_exec(web: Web) -> str:
     tls("exec", "--dir", web.keys, "--", "sh", "-c", "exit 7", expect=7)
     expect(tls("exec", "--dir", web.keys, "--", "no-such-program", expect=1), "cannot run")
     with Server(web, "nginx", change=lambda text: text.replace("daemon off;", "")) as server:
+        os.kill(server.tree.pid, signal.SIGWINCH)
+        expect(tls("exec", "--dir", web.keys, "--", "true"), "belongs to another")
+        ends = ("--listen", "127.0.0.1:0", "--forward", "unix:/none")
+        expect(tls("proxy", "--dir", web.keys, *ends, expect=1), "belongs to another")
+        server.get("/small")
+        require("SIGWINCH" not in server.log(), "a resized terminal would stop the workers")
         os.kill(server.tree.pid, signal.SIGTERM)
         retry("it to end", lambda: require(server.tree.exit_status() == 0, "it runs"), 30)
         require(server.tree.pids() == [server.tree.pid], "a process is left")
@@ -273,7 +281,7 @@ def check_exec(web: Web) -> str:
 
 
 LIBRARY = """
-import ctypes, sys
+import ctypes, sys, threading
 from ctypes import c_char_p, c_ulong, c_void_p
 
 ssl, crypto = ctypes.CDLL("libssl.so.3"), ctypes.CDLL("libcrypto.so.3")
@@ -294,6 +302,12 @@ for line in sys.stdin.read().splitlines():
         print(*(ssl.SSL_CIPHER_get_name(c_void_p(entry)).decode() for entry in entries))
     else:
         print()
+if sys.argv[1] == "share":
+    def ask(connection=c_void_p(ssl.SSL_new(new()))):
+        for _ in range(200_000):
+            ssl.SSL_get_certificate(connection), ssl.SSL_get_servername(connection, 0)
+    for _ in range(3):
+        threading.Thread(target=ask).start()
 """
 WORDS = """
 ALL HIGH MEDIUM ECDHE EECDH ECDH kECDHE DHE RSA aRSA ECDSA aECDSA aNULL AES AES128 AES256 AESGCM
@@ -309,7 +323,7 @@ def check_library(web: Web) -> str:
         return [line for line in said.splitlines() if not line.startswith("sealion-tls:")]
 
     calls = [
-        "SSL_renegotiate 0",
+        "SSL_key_update 0",
         "SSL_CTX_set_max_early_data 1",
         "SSL_CTX_ctrl 9999",
         "SSL_sendfile 0",
@@ -318,6 +332,9 @@ def check_library(web: Web) -> str:
         require(
             re.match(rf"(0|-1) 20 .*not support {call.split()[0]}", said), f"{call} gives {said}"
         )
+
+    # Apache's HTTP/2 workers share a connection.
+    ours("share", [])
 
     rng = random.Random(1)
     rules = [sign + word for word in WORDS.split() for sign in ("", "", "", "!", "-", "+")] + [
@@ -397,6 +414,38 @@ def check_callbacks(web: Web) -> str:
     return "stapling, a late certificate, a choice of two, and a refused name all work"
 
 
+def check_directories(web: Web) -> str:
+    """Apache demands a better certificate for a directory by renegotiating, which we cannot."""
+    strict = """
+    SSLOpenSSLConfCmd DHParameters /dev/null
+    SSLVerifyClient optional_no_ca
+    <Location /strict>
+        SSLVerifyClient require
+    </Location>"""
+    stranger = ("-cert", web.pki / "stranger.pem", "-key", web.pki / "stranger.key")
+    with Server(
+        web, "apache", change=lambda it: it.replace("SSLVerifyClient require", strict)
+    ) as server:
+        for flag in ("-tls1_2", "-tls1_3"):
+            expect(s_client(server.guarded_port, flag, *stranger), "200 OK")
+            expect(s_client(server.guarded_port, flag, *stranger, path="/strict"), "403 Forbidden")
+    return "a certificate that was good enough for the site does not open a stricter directory"
+
+
+def check_new_key(web: Web) -> str:
+    """squid keeps its workers through a reload, and they their sockets to the daemon."""
+    with Server(web, "squid") as server:
+        for _ in range(10):
+            server.get("/small")
+        tls("keygen", "--dir", web.keys, "--name", MAIN, "--label", "next")
+        config, new = server.home / "config", web.keys / "next"
+        text = config.read_text().replace(f"{web.keys}/cert.pem", f"{new}/cert.pem")
+        config.write_text(text.replace(f"{web.keys}/key.pem", f"{new}/key.pem"))
+        os.kill(server.master(), signal.SIGHUP)
+        retry("the new key", lambda: curl(server.port, "/", "--cacert", new / "cert.pem"), 30)
+    return "a key that is made while squid runs is used after a reload"
+
+
 CHECKS = {
     "tls-keys": check_keys,
     "tls-upgrade": check_upgrade,
@@ -406,5 +455,7 @@ CHECKS = {
     "tls-users": check_users,
     "tls-exec": check_exec,
     "tls-library": check_library,
+    "tls-directory": check_directories,
+    "tls-new-key": check_new_key,
     "tls-callbacks": check_callbacks,
 }

@@ -74,6 +74,9 @@ class Origin(http.server.BaseHTTPRequestHandler):
         return self.answer(" ".join(words).encode())
 
     def do_PUT(self):
+        if self.path == "/early":
+            self.send_error(413)
+            return
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.answer(hashlib.sha256(body).hexdigest().encode())
 

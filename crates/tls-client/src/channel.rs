@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use tls_link::{Action, Failure, News, Reply, Request, VERSION, frame};
+use rustix::event::{PollFd, PollFlags, poll};
+use tls_link::{Action, Cause, Failure, News, Reply, Request, VERSION, frame};
 
 /// How long a daemon that has stopped can hold up its client.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -44,7 +45,6 @@ pub struct Buffers {
 impl Channel {
     /// Takes a new connection to the daemon's socket, and checks that the daemon will serve it.
     fn new(socket: UnixStream) -> io::Result<Arc<Self>> {
-        socket.set_read_timeout(Some(PATIENCE))?;
         socket.set_write_timeout(Some(PATIENCE))?;
         let mut state = State {
             socket,
@@ -126,7 +126,10 @@ impl State {
             if filled == self.reply.len() {
                 self.reply.resize(2 * filled, 0);
             }
-            match self.socket.read(&mut self.reply[filled..]) {
+            match self
+                .wait()
+                .and_then(|()| self.socket.read(&mut self.reply[filled..]))
+            {
                 Ok(0) => return Err(io::Error::other("it has closed the connection")),
                 Ok(read) => filled += read,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
@@ -137,6 +140,18 @@ impl State {
         into.records.extend_from_slice(reply.records.0);
         into.plaintext.extend_from_slice(reply.plaintext.0);
         Ok(reply.news)
+    }
+
+    /// A thread that slept in `read` would also be woken, for nothing, when its request is taken.
+    fn wait(&self) -> io::Result<()> {
+        let patience = PATIENCE.try_into().ok();
+        match poll(
+            &mut [PollFd::new(&self.socket, PollFlags::IN)],
+            patience.as_ref(),
+        )? {
+            0 => Err(ErrorKind::WouldBlock.into()),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -184,7 +199,12 @@ impl Session {
             .as_ref()
             .filter(|channel| channel.is_usable())
             .map(&mut attempt);
-        match started.filter(|(session, _)| !session.channel.is_broken()) {
+        let lacks_key = |news: &News| {
+            news.failure
+                .as_ref()
+                .is_some_and(|it| it.cause == Cause::NoKey)
+        };
+        match started.filter(|(session, news)| !session.channel.is_broken() && !lacks_key(news)) {
             Some(started) => Ok(started),
             None => Ok(attempt(kept.insert(Channel::new(connect()?)?))),
         }

@@ -11,7 +11,7 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{
     ClientConfig, ClientConnection, ServerConfig, ServerConnection, SupportedProtocolVersion,
 };
-use tls_link::{Blob, ClientAuth, Failure, Identity, Resumption, Server, Settings, frame};
+use tls_link::{Blob, Cause, ClientAuth, Failure, Identity, Resumption, Server, Settings, frame};
 
 use crate::resumption::Scope;
 use crate::shared::{Shared, lock};
@@ -172,7 +172,10 @@ fn certified(shared: &Shared, identity: &Identity) -> Result<Arc<SingleCertAndKe
     let key = shared
         .keys
         .get(identity.public_key.0)
-        .map_err(Failure::daemon)?;
+        .map_err(|text| Failure {
+            cause: Cause::NoKey,
+            text,
+        })?;
     let mut certified = CertifiedKey::new(MAX_CHAIN.copy(&identity.chain)?, key.signing.clone());
     certified.ocsp = Some(identity.status.0.to_vec()).filter(|status| !status.is_empty());
     Ok(Arc::new(certified.into()))

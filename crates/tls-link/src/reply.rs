@@ -55,8 +55,10 @@ pub struct Failure {
 /// Whose fault a [`Failure`] is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cause {
-    /// The daemon is away or full, or has not the key, or cannot read the request.
+    /// The daemon is away or full, or cannot read the request.
     Daemon,
+    /// The enclave has not the key. The daemon looks for new ones when a client connects.
+    NoKey,
     /// The peer has sent this fatal alert.
     Alert(u8),
     /// The peer has no version in common with us.
@@ -80,6 +82,13 @@ impl Failure {
             cause: Cause::Daemon,
             text: text.to_string(),
         }
+    }
+}
+
+impl Cause {
+    /// Whether it is for the operator to mend, and not the peer.
+    pub fn is_ours(self) -> bool {
+        matches!(self, Self::Daemon | Self::NoKey)
     }
 }
 

@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 
 use tls_client::{Buffers, Channel, SOCKET, Session};
-use tls_link::{Action, Cause, Failure, News};
+use tls_link::{Action, Failure, News};
 
 use crate::crypto::Text;
 use crate::error::log;
@@ -82,7 +82,7 @@ pub(crate) fn start(action: Action, into: &mut Buffers) -> (Option<Session>, New
         .1
         .failure
         .as_ref()
-        .filter(|failure| failure.cause == Cause::Daemon);
+        .filter(|failure| failure.cause.is_ours());
     match (IS_FAILING.swap(failure.is_some(), Relaxed), failure) {
         (false, Some(failure)) => log(format_args!("handshakes fail, since {failure}")),
         (true, None) => log("the daemon answers, and handshakes go on"),

@@ -57,7 +57,7 @@ impl Reason {
 
     pub(crate) fn of(failure: &Failure) -> Self {
         match failure.cause {
-            Cause::Daemon => Self::ENCLAVE,
+            Cause::Daemon | Cause::NoKey => Self::ENCLAVE,
             Cause::Alert(alert) => Self(Self::FIRST_ALERT + c_int::from(alert)),
             Cause::Version => Self::UNSUPPORTED_PROTOCOL,
             Cause::Incompatible => Self::NO_SHARED_CIPHER,

@@ -21,3 +21,4 @@ mod ex_data;
 mod inheritance;
 mod session;
 mod settings;
+mod shared;

@@ -13,18 +13,18 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use crate::arguments::{EnclaveOptions, Exec};
-use crate::folder::Folder;
+use crate::folder::{Folder, PRIVATE_DAEMON};
 use crate::log;
 
 /// Those by which the three servers are stopped, reloaded and told to reopen their logs.
-const FORWARDED: [Signal; 7] = [
+/// SIGWINCH stops two of them as well, and so is left out: a terminal sends it when it is resized.
+const FORWARDED: [Signal; 6] = [
     Signal::HUP,
     Signal::INT,
     Signal::QUIT,
     Signal::TERM,
     Signal::USR1,
     Signal::USR2,
-    Signal::WINCH,
 ];
 const START_LIMIT: Duration = Duration::from_secs(120);
 const RESTART_DELAY: Duration = Duration::from_secs(1);
@@ -39,7 +39,13 @@ pub(crate) async fn exec(options: &EnclaveOptions, task: &Exec) -> Result<ExitCo
     let cannot_run = || format!("cannot run {}", task.program[0].display());
     match folder.connect() {
         Err(error) if error.kind() != ErrorKind::PermissionDenied => {}
-        _ => return Err(program.exec()).with_context(cannot_run),
+        _ => {
+            // That is no harm to a command such as `nginx -s reload`.
+            if folder.has_private_daemon() {
+                log(PRIVATE_DAEMON);
+            }
+            return Err(program.exec()).with_context(cannot_run);
+        }
     }
 
     // A server that goes into the background stays our descendant, and so may use the daemon.

@@ -17,6 +17,11 @@ pub(crate) const REQUEST: &str = "request.csr";
 /// The subfolder with the socket and the library.
 pub(crate) const RUN: &str = "run";
 
+/// The daemon locks this file, and writes in it if it is private.
+pub(crate) const LOCK: &str = "lock";
+pub(crate) const PRIVATE_DAEMON: &str = "the daemon belongs to another `exec` or `proxy`, and will \
+    end with it. For two servers, run `sealion-tls serve --allow-user USER` first";
+
 pub(crate) const PRIVATE: u32 = 0o600;
 pub(crate) const PUBLIC: u32 = 0o644;
 
@@ -78,6 +83,11 @@ impl Folder {
     ) -> io::Result<T> {
         let run = File::open(self.0.join(RUN))?;
         work(format!("/proc/self/fd/{}/{}", run.as_raw_fd(), tls_client::SOCKET).as_ref())
+    }
+
+    pub(crate) fn has_private_daemon(&self) -> bool {
+        let lock = self.0.join(RUN).join(LOCK);
+        lock.metadata().is_ok_and(|it| it.len() > 0)
     }
 
     pub(crate) fn connect(&self) -> io::Result<UnixStream> {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tls_client::suites::{GROUPS, NEW, OLD};
 use tls_client::{Buffers, Channel, Hello, Session, records};
-use tls_link::{Action, Blob, Cause, Failure, Identity, News, Server, Settings};
+use tls_link::{Action, Blob, Failure, Identity, News, Server, Settings};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UnixStream};
 use tokio::sync::Semaphore;
@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 use crate::arguments::{EnclaveOptions, Proxy};
 use crate::certificate::Certificate;
 use crate::daemon::Daemon;
-use crate::folder::{CERTIFICATE, Folder};
+use crate::folder::{CERTIFICATE, Folder, PRIVATE_DAEMON};
 use crate::log;
 
 const MAX_CONNECTIONS: usize = 4096;
@@ -66,6 +66,8 @@ pub(crate) async fn proxy(options: &EnclaveOptions, task: &Proxy) -> Result<()> 
     if folder.connect().is_err() {
         let daemon = Daemon::private(options, folder)?;
         std::thread::spawn(|| daemon.run());
+    } else if folder.has_private_daemon() {
+        bail!(PRIVATE_DAEMON);
     }
     log(format_args!(
         "forwarding {} to {target}",
@@ -102,7 +104,7 @@ impl Shared {
     fn report(&self, error: &anyhow::Error) {
         let is_daemons = error
             .downcast_ref::<Failure>()
-            .is_some_and(|it| it.cause == Cause::Daemon);
+            .is_some_and(|it| it.cause.is_ours());
         let mut last = self
             .last_logged
             .lock()
@@ -238,7 +240,7 @@ impl Connection {
                 && for_target.is_empty()
                 && !std::mem::replace(&mut has_told_target, true)
             {
-                to_target.shutdown().await?;
+                let _ = to_target.shutdown().await;
             }
             if target_has_closed && for_client.is_empty() {
                 self.client.shutdown().await?;
@@ -261,7 +263,8 @@ impl Connection {
                     continue;
                 }
                 written = to_target.write(for_target), if !for_target.is_empty() => {
-                    for_target.drain(..written?);
+                    // A target may answer and close before it has read all. The answer still counts.
+                    for_target.drain(..written.unwrap_or(for_target.len()));
                     continue;
                 }
                 len = read(&mut from_client, &mut self.incoming), if may_read => {
@@ -269,7 +272,11 @@ impl Connection {
                     self.receive()?
                 }
                 len = read(&mut from_target, &mut plaintext), if !target_has_closed && for_client.is_empty() => {
-                    target_has_closed = len? == 0;
+                    target_has_closed = !matches!(len, Ok(1..));
+                    // With no close_notify, the client can tell that the target has failed.
+                    if len.is_err() {
+                        continue;
+                    }
                     let sent = std::mem::take(&mut plaintext);
                     let action = if target_has_closed { Action::Shutdown } else { Action::Send(Blob(&sent)) };
                     self.session.call(action, &mut self.ready)

@@ -6,7 +6,7 @@ use tls_client::suites::Suite;
 
 use super::state::version_name;
 use crate::connection::Ssl;
-use crate::crypto::{OPENSSL_sk_free, OPENSSL_sk_new_null, OPENSSL_sk_push};
+use crate::crypto::{OPENSSL_sk_new_null, OPENSSL_sk_push};
 use crate::error::unsupported;
 
 #[unsafe(no_mangle)]
@@ -19,13 +19,17 @@ extern "C" fn SSL_get_ciphers(ssl: Option<&Ssl>) -> *mut c_void {
     let Some(ssl) = ssl else {
         return std::ptr::null_mut();
     };
+    let suites = Vec::from_iter(ssl.settings.borrow().suites());
+    let mut given = ssl.cipher_stacks.borrow_mut();
+    if let Some((_, stack)) = given.iter().find(|(listed, _)| *listed == suites) {
+        return *stack;
+    }
     let stack = OPENSSL_sk_new_null();
-    for suite in ssl.settings.borrow().suites() {
+    for &suite in &suites {
         // SAFETY: the stack is new or null, and the entry is static.
         unsafe { OPENSSL_sk_push(stack, std::ptr::from_ref(suite).cast()) };
     }
-    // SAFETY: the last one was ours, or null.
-    unsafe { OPENSSL_sk_free(ssl.cipher_stack.replace(stack)) };
+    given.push((suites, stack));
     stack
 }
 

@@ -18,10 +18,12 @@ struct Conf {
 
 type Command = fn(&mut Settings, &str) -> c_int;
 
-const COMMANDS: [(&str, Command); 7] = [
+const COMMANDS: [(&str, Command); 8] = [
     ("CipherString", Settings::set_cipher_list),
     ("Ciphersuites", Settings::set_ciphersuites),
     ("Curves", Settings::set_group_list),
+    // They are for DHE suites, which no cipher list selects here.
+    ("DHParameters", |_, _| 1),
     ("Groups", Settings::set_group_list),
     ("MinProtocol", |own, name| {
         set_version(&mut own.min_version, name)

@@ -9,7 +9,7 @@ use crate::connection::{Ssl, Stage};
 
 #[unsafe(no_mangle)]
 extern "C" fn SSL_is_init_finished(ssl: &Ssl) -> c_int {
-    (ssl.stage.get() == Stage::Open).into()
+    (ssl.stage.get() == Stage::Open && !ssl.owes_handshake.get()).into()
 }
 
 #[unsafe(no_mangle)]

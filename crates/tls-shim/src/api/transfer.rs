@@ -5,11 +5,27 @@ use std::ffi::c_int;
 use crate::connection::{Ssl, Stage, Stop};
 use crate::context::Side;
 use crate::crypto::bytes;
-use crate::error::{Reason, raise};
+use crate::error::{Reason, raise, unsupported};
 
 #[unsafe(no_mangle)]
 extern "C" fn SSL_do_handshake(ssl: &Ssl) -> c_int {
+    if ssl.owes_handshake.get() {
+        unsupported("a second handshake");
+        return ssl.conclude(Err(Stop::Failed));
+    }
     ssl.conclude(ssl.handshake().map(|()| 1))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn SSL_renegotiate(ssl: &Ssl) -> c_int {
+    ssl.owes_handshake.set(true);
+    unsupported("SSL_renegotiate")
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn SSL_renegotiate_abbreviated(ssl: &Ssl) -> c_int {
+    ssl.owes_handshake.set(true);
+    unsupported("SSL_renegotiate_abbreviated")
 }
 
 #[unsafe(no_mangle)]

@@ -96,7 +96,7 @@ fail_with! {
     SSL_get_signature_type_nid SSL_get_srp_N SSL_get_srp_g SSL_get_srtp_profiles SSL_get_ssl_method
     SSL_get_state SSL_group_to_name SSL_has_matching_session_id SSL_has_pending SSL_in_before
     SSL_is_dtls SSL_key_update SSL_load_client_CA_file_ex SSL_new_session_ticket SSL_peek_ex
-    SSL_read_early_data SSL_read_ex SSL_renegotiate SSL_renegotiate_abbreviated
+    SSL_read_early_data SSL_read_ex
     SSL_renegotiate_pending SSL_set0_tmp_dh_pkey SSL_set1_host SSL_set1_param SSL_set_async_callback
     SSL_set_async_callback_arg SSL_set_block_padding SSL_set_ciphersuites
     SSL_set_ct_validation_callback SSL_set_generate_session_id SSL_set_max_early_data

@@ -66,6 +66,7 @@ impl Ssl {
         self.begin_session(None);
 
         let records = self.whole_records()?.unwrap_or_default();
+        let (resumption, lifetime) = self.resumption();
         let (own, status) = (self.settings.borrow(), self.status.take());
         let settings = Settings {
             suites,
@@ -79,9 +80,8 @@ impl Ssl {
             _ => ClientAuth::Required,
         };
         let authorities = self.authorities(client_auth);
-        let (resumption, lifetime) = self.resumption();
         let server = Server {
-            prefers_own_order: self.has_option(option::SERVER_PREFERENCE),
+            prefers_own_order: own.options & option::SERVER_PREFERENCE != 0,
             client_auth,
             authorities: authorities.iter().map(|name| Blob(name)).collect(),
             resumption,

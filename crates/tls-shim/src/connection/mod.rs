@@ -12,6 +12,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use tls_client::Hello;
+use tls_client::suites::Suite;
 use tls_link::{Agreed, Failure};
 
 pub(crate) use self::peer::Peer;
@@ -22,6 +23,7 @@ use crate::error::{Reason, raise};
 use crate::ex_data::{Class, ExData};
 use crate::session::Session;
 use crate::settings::Settings;
+use crate::shared::Shared;
 
 pub(crate) const SENT_SHUTDOWN: c_int = 1;
 pub(crate) const RECEIVED_SHUTDOWN: c_int = 2;
@@ -29,29 +31,31 @@ pub(crate) const RECEIVED_SHUTDOWN: c_int = 2;
 pub(crate) struct Ssl {
     /// The one that it was made from, which decides how sessions are kept.
     first_context: Handle,
-    context: RefCell<Handle>,
+    context: Shared<Handle>,
     pub(crate) ex_data: ExData,
-    pub(crate) settings: RefCell<Settings>,
+    pub(crate) settings: Shared<Settings>,
     /// If not, they change with the context.
-    pub(crate) has_own_suites: Cell<bool>,
+    pub(crate) has_own_suites: Shared<bool>,
     pub(crate) info_callback: Cell<Option<InfoCallback>>,
     pub(crate) param: OnceCell<Owned<Param>>,
     pub(crate) side: Cell<Option<Side>>,
-    pub(crate) stage: Cell<Stage>,
+    pub(crate) stage: Shared<Stage>,
     pub(crate) shutdown: Cell<c_int>,
     /// What `SSL_get_error` says.
-    pub(crate) last_stop: Cell<c_int>,
+    pub(crate) last_stop: Shared<c_int>,
     pub(crate) transport: Transport,
 
     pub(crate) hello: OnceCell<Hello>,
-    pub(crate) server_name: RefCell<Option<CString>>,
+    pub(crate) server_name: Shared<Option<CString>>,
     /// The OCSP response to staple.
     pub(crate) status: RefCell<Vec<u8>>,
-    pub(crate) session: RefCell<Option<Arc<Session>>>,
+    pub(crate) session: Shared<Option<Arc<Session>>>,
     pub(crate) agreed: OnceCell<Agreed>,
     pub(crate) peer: Peer,
-    /// What `SSL_get_ciphers` has given out.
-    pub(crate) cipher_stack: Cell<*mut c_void>,
+    /// Each list that `SSL_get_ciphers` has given out, which a caller may still have.
+    pub(crate) cipher_stacks: Shared<Vec<(Vec<&'static Suite>, *mut c_void)>>,
+    /// Apache ignores the failure of `SSL_renegotiate`, and judges by the state that follows.
+    pub(crate) owes_handshake: Shared<bool>,
 
     in_enclave: OnceCell<tls_client::Session>,
     /// One that came after plaintext, which is read first.
@@ -107,7 +111,8 @@ impl Ssl {
             session: None.into(),
             agreed: OnceCell::new(),
             peer: Peer::default(),
-            cipher_stack: Cell::default(),
+            cipher_stacks: Shared::default(),
+            owes_handshake: false.into(),
             in_enclave: OnceCell::new(),
             deferred: None.into(),
             written: 0.into(),
@@ -181,7 +186,9 @@ impl Ssl {
 
 impl Drop for Ssl {
     fn drop(&mut self) {
-        // SAFETY: it is ours or null, and its entries are static.
-        unsafe { crate::crypto::OPENSSL_sk_free(self.cipher_stack.get()) }
+        for (_, stack) in self.cipher_stacks.replace(Vec::new()) {
+            // SAFETY: it is ours or null, and its entries are static.
+            unsafe { crate::crypto::OPENSSL_sk_free(stack) }
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Judges the peer's certificates with libcrypto, under the server's own store and callbacks.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{OnceCell, RefCell};
 use std::ffi::{c_int, c_long};
 
 use tls_link::{Action, TLS_1_3};
@@ -10,6 +10,7 @@ use crate::crypto::{self, Counted, Owned, Stack, Verification, X509, made};
 use crate::error::Reason;
 use crate::ex_data::SSL_get_ex_data_X509_STORE_CTX_idx;
 use crate::settings::verify;
+use crate::shared::Shared;
 
 const BAD_CERTIFICATE: u8 = 42;
 /// `X509_V_ERR_UNSPECIFIED`.
@@ -22,7 +23,7 @@ pub(crate) struct Peer {
     /// As it was sent. In a server it lacks the leaf.
     pub(crate) sent: OnceCell<Owned<Stack<X509>>>,
     pub(crate) verified: OnceCell<Owned<Stack<X509>>>,
-    pub(crate) result: Cell<c_long>,
+    pub(crate) result: Shared<c_long>,
 }
 
 impl Ssl {

@@ -12,6 +12,8 @@ pub(crate) struct Access {
     others: Vec<u32>,
     /// A process whose descendants are permitted, whatever user they have become.
     ancestor: Option<u32>,
+    /// Whether the daemon is there for one program, and ends with it.
+    pub(super) is_private: bool,
 }
 
 impl Access {
@@ -24,7 +26,19 @@ impl Access {
                 .as_raw()),
         };
         let others = users.iter().map(find).collect::<Result<_>>()?;
-        Ok(Self { others, ancestor })
+        Ok(Self {
+            others,
+            ancestor,
+            is_private: ancestor.is_some(),
+        })
+    }
+
+    pub(super) fn private() -> Self {
+        Self {
+            others: Vec::new(),
+            ancestor: None,
+            is_private: true,
+        }
     }
 
     /// Where other users may come, `check` alone keeps out the rest.

@@ -20,7 +20,7 @@ pub(crate) use self::access::parent;
 pub(crate) use self::hub::{Door, Hub};
 use crate::arguments::{EnclaveOptions, Serve};
 use crate::enclave::Enclave;
-use crate::folder::{Folder, SEALED};
+use crate::folder::{Folder, LOCK, SEALED};
 use crate::log;
 
 /// Each thread of a server is one.
@@ -52,7 +52,7 @@ pub(crate) fn serve(options: &EnclaveOptions, task: &Serve) -> Result<()> {
 impl Daemon {
     /// One that only this user and root can use.
     pub(crate) fn private(options: &EnclaveOptions, folder: &Folder) -> Result<Self> {
-        Self::start(options, folder, Access::new(&[], None)?, None)
+        Self::start(options, folder, Access::private(), None)
     }
 
     fn start(
@@ -68,11 +68,12 @@ impl Daemon {
             .create(true)
             .append(true)
             .mode(0o600)
-            .open(run.join("lock"));
+            .open(run.join(LOCK));
         let lock = lock.with_context(|| format!("cannot write in {}", run.display()))?;
         if lock.try_lock().is_err() {
             bail!("a daemon for {} is running already", folder.0.display());
         }
+        lock.set_len(access.is_private.into())?;
         let _ = rlimit::increase_nofile_limit(u64::MAX);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let threads = threads.unwrap_or(cores.min(tls_core::MAX_THREADS.into()) as u8);
