@@ -18,6 +18,7 @@ LOADS = {
 WITHOUT_RESUMPTION = {
     "ssl_session_cache shared:tls:1m;": "ssl_session_cache off; ssl_session_tickets off;",
     "SSLSessionCache shmcb:{home}/cache": "SSLSessionCache none",
+    "workers 2": "workers 2\nsslproxy_session_cache_size 0",
     "{port} accel": "{port} accel options=NO_TICKET sslflags=NO_SESSION_REUSE",
 }
 # So that a machine's own preferences do not choose the key exchange.
@@ -57,6 +58,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=3, help="of each turn")
     parser.add_argument("--turns", type=int, default=3, help="of which the median counts")
     parser.add_argument("--group", default="X25519", help="for the key exchange")
+    parser.add_argument("--handshakes", action="store_true", help="run only the first load")
     args = parser.parse_args()
     enter_private_network()
     print(
@@ -73,8 +75,11 @@ def main() -> None:
                 for server in (stock, ours):
                     kept = server.home / "session"
                     s_client(server.port, "-sess_out", kept)
-                    require("Reused" not in s_client(server.port, "-sess_in", kept), "it resumes")
-                for load in LOADS:
+                    require(
+                        "Reused" not in s_client(server.port, "-sess_in", kept),
+                        f"{name} resumes, with {server.kind}",
+                    )
+                for load in list(LOADS)[: 1 if args.handshakes else None]:
                     turns = [
                         (*rate(stock, load, args.seconds), *rate(ours, load, args.seconds))
                         for _ in range(args.turns)

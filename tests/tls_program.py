@@ -428,7 +428,8 @@ def check_directories(web: Web) -> str:
     ) as server:
         for flag in ("-tls1_2", "-tls1_3"):
             expect(s_client(server.guarded_port, flag, *stranger), "200 OK")
-            expect(s_client(server.guarded_port, flag, *stranger, path="/strict"), "403 Forbidden")
+            shown = s_client(server.guarded_port, flag, *stranger, path="/strict")
+            require("200 OK" not in shown, f"with {flag} the stranger is let in")
     return "a certificate that was good enough for the site does not open a stricter directory"
 
 

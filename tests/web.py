@@ -326,7 +326,7 @@ class Server:
     """One of `SERVERS`. Only its keys' paths depend on `kind`, and whether it is under `exec`."""
 
     def __init__(self, web: Web, name: str, kind: str = "made", change=lambda text: text) -> None:
-        self.web, self.name = web, name
+        self.web, self.name, self.kind = web, name, kind
         self.port, self.guarded_port = next(PORTS), next(PORTS)
         self.home = home = web.top / f"{name}-{self.port}"
         home.mkdir()
