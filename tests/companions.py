@@ -198,8 +198,8 @@ def check_obfs4(network: Network) -> str:
             network.await_directory("censored")
             with socks.connect(node.ports.socks, HOST, network.traffic.port) as sock:
                 exchange(sock, MIB, MIB)
+                table = Path("/proc/net/tcp").read_text()
         door = int(await_log(network, "veiled", "Opened Extended OR").split(":")[1].rstrip("."))
-        table = Path("/proc/net/tcp").read_text()
         require(table.count(f":{door:04X} ") > 1, "nothing came by way of the ExtORPort")
     return "1 MiB each way for a C tor client, by the ExtORPort; a killed transport kept its port"
 
