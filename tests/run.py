@@ -18,6 +18,7 @@ import clients
 import companions
 import dtls
 import enclaves
+import eval_program
 import exit_rules
 import floods
 import habits
@@ -115,7 +116,12 @@ SUITES = (
     ),
     Suite("dtls", dtls.DtlsNetwork, dtls.CHECKS),
     Suite("workers", workers.network, workers.CHECKS),
-    Suite("clients", clients.ClientNetwork, clients.CHECKS, needs_enclave=True),
+    Suite(
+        "clients",
+        clients.ClientNetwork,
+        {**clients.CHECKS, **eval_program.IN_NETWORK},
+        needs_enclave=True,
+    ),
     Suite(
         "habits", habits.OperatedNetwork, {**habits.CHECKS, **companions.CHECKS}, needs_enclave=True
     ),
@@ -128,6 +134,7 @@ SUITES = (
     Suite("library", testnet.NoNetwork, library.CHECKS, needs_enclave=True),
     Suite("web", web.Web, web_servers.CHECKS, needs_enclave=True),
     Suite("tls", web.Web, tls_program.CHECKS, needs_enclave=True),
+    Suite("eval", testnet.NoNetwork, eval_program.CHECKS, needs_enclave=True),
     Suite("puppets", puppets.PuppetNetwork, puppets.CHECKS),
     Suite(
         "arti",
@@ -190,7 +197,7 @@ def main() -> int:
             "set COMPANIONS to what tools/get-companions prints",
         ),
         (
-            {"workers-churn", *library.EXAMPLES},
+            {"workers-churn", "eval-leaks", *library.EXAMPLES},
             "EXAMPLES" in os.environ,
             "set EXAMPLES to the folder of the built examples",
         ),
@@ -198,6 +205,11 @@ def main() -> int:
             {*web_servers.CHECKS, *tls_program.CHECKS},
             os.getenv("SEALION_TLS") and os.getenv("WEB_SERVERS"),
             "set SEALION_TLS to that binary, and WEB_SERVERS to what tools/get-web-servers prints",
+        ),
+        (
+            {*eval_program.CHECKS, *eval_program.IN_NETWORK},
+            "SEALION_EVAL" in os.environ,
+            "set SEALION_EVAL to that binary",
         ),
         (release.CHECKS, release.can_run(), f"it needs {', '.join(release.TOOLS)}"),
     ]:

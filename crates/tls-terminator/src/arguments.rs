@@ -4,8 +4,10 @@ use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, Parser, Subcommand};
 use enclave_loader::EnclaveSize;
+use enclave_service::signer::Sign;
+use enclave_service::{Mode, Trust};
 
 use crate::folder::Folder;
 
@@ -27,12 +29,6 @@ pub(crate) struct EnclaveOptions {
     /// The enclave's heap: small (256 MiB), medium (1 GiB) or large (4 GiB).
     #[arg(long, global = true, value_name = "SIZE", default_value = "small")]
     pub(crate) enclave_size: EnclaveSize,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub(crate) enum Mode {
-    Hardware,
-    Emulated,
 }
 
 #[derive(Subcommand)]
@@ -127,28 +123,8 @@ pub(crate) struct Verify {
     /// The cert.pem from keygen, for a site that shows an authority's certificate.
     #[arg(long, value_name = "FILE")]
     pub(crate) evidence: Option<PathBuf>,
-    /// An image to trust. By default this program's own. It may be given again.
-    #[arg(long, value_name = "HEX", value_parser = digest)]
-    pub(crate) measurement: Vec<[u8; 32]>,
-    /// The enclave-signer key that must have signed it.
-    #[arg(long, value_name = "HEX", value_parser = digest)]
-    pub(crate) signer: Option<[u8; 32]>,
-    /// The quote's collateral, in JSON.
-    #[arg(long, value_name = "FILE", conflicts_with = "pccs")]
-    pub(crate) collateral: Option<PathBuf>,
-    /// Where to fetch that. By default the PCCS on this machine.
-    #[arg(long, value_name = "URL")]
-    pub(crate) pccs: Option<String>,
-}
-
-#[derive(Args)]
-pub(crate) struct Sign {
-    /// The enclave-signer key, as `openssl genrsa -3 3072` makes it.
-    #[arg(long, value_name = "FILE")]
-    pub(crate) key: PathBuf,
-    /// A new file. Put it in the folder of the keys, with a name that ends in .sig.
-    #[arg(long, value_name = "FILE")]
-    pub(crate) output: PathBuf,
+    #[command(flatten)]
+    pub(crate) trust: Trust,
 }
 
 fn host(text: &str) -> Result<String, &'static str> {
@@ -165,8 +141,4 @@ fn label(text: &str) -> Result<String, &'static str> {
     is_good
         .then(|| text.into())
         .ok_or("it has only letters, digits, -, _ and, after its start, dots")
-}
-
-fn digest(text: &str) -> Result<[u8; 32], &'static str> {
-    hex::FromHex::from_hex(text).map_err(|_| "it is not 64 hexadecimal digits")
 }

@@ -20,7 +20,7 @@ pub(crate) struct Certificate {
 
 impl Certificate {
     pub(crate) fn read(path: &Path) -> Result<Self> {
-        let text = crate::folder::read(path)?;
+        let text = enclave_service::files::read(path)?;
         let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&text);
         let chain: Result<_, _> = CertificateDer::pem_slice_iter(text)
             .map(|der| der.map(|der| der.to_vec()))

@@ -5,13 +5,14 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
-use attest::TcbStatus;
-use enclave_loader::{EmulatedCpu, EnclaveSize, Image, Link, Platform, QuotingEnclave};
+use enclave_loader::{EnclaveSize, Image, Link, Signature};
+use enclave_service::files::{self, PRIVATE};
+use enclave_service::{Mode, signer};
 use tls_link::{Answer, Blob, Command, Key, frame};
 
-use crate::arguments::{EnclaveOptions, Mode};
+use crate::arguments::EnclaveOptions;
 use crate::daemon::{Door, Hub};
-use crate::folder::{self, Folder, PRIVATE, SEALED};
+use crate::folder::{Folder, SEALED};
 use crate::log;
 
 static PROGRAM: &[u8] = include_bytes!(env!("SEALION_ENCLAVE_ELF"));
@@ -26,38 +27,28 @@ pub(crate) fn image(size: EnclaveSize) -> Result<Image<'static>> {
     Ok(Image::from_elf(PROGRAM, size)?)
 }
 
-pub(crate) fn quoting_enclave(mode: Mode) -> QuotingEnclave {
-    match mode {
-        Mode::Emulated => QuotingEnclave::Emulated(EmulatedCpu::default(), TcbStatus::UpToDate),
-        Mode::Hardware => QuotingEnclave::Aesm(QuotingEnclave::AESM_SOCKET.into()),
+/// Keys are sealed to the signer, so that they outlive an upgrade.
+fn signature(folder: &Folder, image: &Image) -> Result<Signature> {
+    let sealed = (!folder.sites().is_empty()).then_some("keys");
+    let (signature, key) = signer::signature("sealion-tls", &folder.0, image, sealed)?;
+    if let Some(path) = key {
+        log(format_args!(
+            "whoever holds {} can sign an enclave that reads the keys. To keep it elsewhere, see `sealion-tls sign`",
+            path.display()
+        ));
     }
-}
-
-/// Checks the machine, and changes nothing on it.
-pub(crate) fn platform(mode: Mode) -> Result<Platform> {
-    let (platform, context) = match mode {
-        Mode::Emulated => (
-            Platform::Emulated(EmulatedCpu::default()),
-            "the emulator cannot run here",
-        ),
-        Mode::Hardware => (
-            Platform::Hardware,
-            "SGX cannot be used here (`--enclave-mode emulated` runs unprotected, for tests)",
-        ),
-    };
-    platform.probe().context(context)?;
-    Ok(platform)
+    Ok(signature)
 }
 
 impl Enclave {
     /// If the enclave ever stops, so does this process.
     pub(crate) fn start(options: &EnclaveOptions, folder: &Folder, threads: u8) -> Result<Self> {
-        let platform = platform(options.enclave_mode)?;
+        let platform = options.enclave_mode.platform()?;
         if options.enclave_mode == Mode::Emulated {
             log("the enclave is emulated, which protects nothing");
         }
         let image = image(options.enclave_size)?;
-        let signature = crate::signer::signature(folder, &image)?;
+        let signature = signature(folder, &image)?;
         let loaded = enclave_loader::Enclave::load(&image, &signature, platform);
         let loaded = loaded.context("cannot load the enclave")?;
 
@@ -109,12 +100,12 @@ impl Enclave {
     /// Opens the key in this folder, and seals it again if the CPU has since been patched.
     pub(crate) fn load(&mut self, site: &Path) -> Result<Key> {
         let path = site.join(SEALED);
-        let key = self.ask_for_key(&Command::Load(Blob(&folder::read(&path)?)));
+        let key = self.ask_for_key(&Command::Load(Blob(&files::read(&path)?)));
         let key = key.with_context(|| format!("cannot open {}", path.display()))?;
         if let Some(Err(error)) = key
             .sealed
             .as_ref()
-            .map(|new| folder::replace(&path, new, PRIVATE))
+            .map(|new| files::replace(&path, new, PRIVATE))
         {
             log(format_args!("{error:#}"));
         }

@@ -1,14 +1,14 @@
 //! The folder of the keys, and how its files are read and written.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, Read, Write};
+use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use tempfile::NamedTempFile;
+use enclave_service::files::{PUBLIC, entries, read, replace};
 
 pub(crate) const SEALED: &str = "key.sealed";
 pub(crate) const STAND_IN: &str = "key.pem";
@@ -22,10 +22,6 @@ pub(crate) const LOCK: &str = "lock";
 pub(crate) const PRIVATE_DAEMON: &str = "the daemon belongs to another `exec` or `proxy`, and will \
     end with it. For two servers, run `sealion-tls serve --allow-user USER` first";
 
-pub(crate) const PRIVATE: u32 = 0o600;
-pub(crate) const PUBLIC: u32 = 0o644;
-
-const MAX_FILE_LEN: u64 = 16 << 20;
 static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libssl.so.3"));
 
 #[derive(Clone)]
@@ -36,17 +32,9 @@ impl Folder {
         std::path::absolute(path).map(Self)
     }
 
-    /// In order of name.
-    pub(crate) fn entries(&self) -> Vec<PathBuf> {
-        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
-        let mut paths = Vec::from_iter(entries.map(|entry| entry.path()));
-        paths.sort();
-        paths
-    }
-
     /// Those that hold a key: this one, and then its subfolders.
     pub(crate) fn sites(&self) -> Vec<PathBuf> {
-        let all = [self.0.clone()].into_iter().chain(self.entries());
+        let all = [self.0.clone()].into_iter().chain(entries(&self.0));
         all.filter(|folder| folder.join(SEALED).exists()).collect()
     }
 
@@ -93,47 +81,4 @@ impl Folder {
     pub(crate) fn connect(&self) -> io::Result<UnixStream> {
         self.with_socket(|path| UnixStream::connect(path))
     }
-}
-
-pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
-    let mut contents = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_LEN + 1).read_to_end(&mut contents))
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(
-        contents.len() as u64 <= MAX_FILE_LEN,
-        "{} is over 16 MiB",
-        path.display()
-    );
-    Ok(contents)
-}
-
-/// Fails if there is such a file.
-pub(crate) fn create(path: &Path, contents: &[u8], mode: u32) -> Result<()> {
-    write(path, contents, mode, |file| file.persist_noclobber(path))
-}
-
-pub(crate) fn replace(path: &Path, contents: &[u8], mode: u32) -> Result<()> {
-    write(path, contents, mode, |file| file.persist(path))
-}
-
-/// A crash leaves all of the file or none.
-fn write(
-    path: &Path,
-    contents: &[u8],
-    mode: u32,
-    put: impl FnOnce(NamedTempFile) -> Result<File, tempfile::PersistError>,
-) -> Result<()> {
-    let attempt = || -> io::Result<()> {
-        let path = std::path::absolute(path)?;
-        let folder = path.parent().unwrap_or(&path);
-        let mut file = NamedTempFile::new_in(folder)?;
-        file.write_all(contents)?;
-        file.as_file()
-            .set_permissions(Permissions::from_mode(mode))?;
-        file.as_file().sync_all()?;
-        put(file)?;
-        File::open(folder)?.sync_all()
-    };
-    attempt().with_context(|| format!("cannot write {}", path.display()))
 }

@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use enclave_service::Mode;
+use enclave_service::files::{self, PRIVATE, PUBLIC};
 use rsa::RsaPrivateKey;
 use rsa::pkcs1::DecodeRsaPrivateKey;
 use rsa::pkcs8::{DecodePrivateKey, EncodePrivateKey};
@@ -11,14 +13,14 @@ use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use tls_link::{Answer, Blob, Certified, Command, Key};
 
-use crate::arguments::{EnclaveOptions, Keygen, Mode};
+use crate::arguments::{EnclaveOptions, Keygen};
 use crate::certificate::{Certificate, pem};
-use crate::enclave::{self, Enclave};
-use crate::folder::{self, CERTIFICATE, Folder, PRIVATE, PUBLIC, REQUEST, RUN, SEALED, STAND_IN};
+use crate::enclave::Enclave;
+use crate::folder::{CERTIFICATE, Folder, REQUEST, RUN, SEALED, STAND_IN};
 use crate::say;
 
 pub(crate) fn keygen(options: &EnclaveOptions, task: &Keygen) -> Result<()> {
-    enclave::platform(options.enclave_mode)?;
+    options.enclave_mode.platform()?;
     let imported = task.import.as_deref().map(read_key).transpose()?;
     let (folder, site) = (&task.place.dir, site(task)?);
     let make = |path: &Path| {
@@ -38,7 +40,7 @@ pub(crate) fn keygen(options: &EnclaveOptions, task: &Keygen) -> Result<()> {
         .as_deref()
         .context("bug: a new key is not sealed")?;
     make(&site)?;
-    folder::create(&site.join(SEALED), sealed, PRIVATE)?;
+    files::create(&site.join(SEALED), sealed, PRIVATE)?;
     say(format_args!(
         "key {}",
         if key.is_imported {
@@ -60,7 +62,7 @@ pub(crate) fn keygen(options: &EnclaveOptions, task: &Keygen) -> Result<()> {
             pem("CERTIFICATE REQUEST", &made.request),
         ),
     ] {
-        folder::create(&site.join(name), text.as_bytes(), PUBLIC)?;
+        files::create(&site.join(name), text.as_bytes(), PUBLIC)?;
         say(format_args!("{what} {}", site.join(name).display()));
     }
     Ok(())
@@ -92,7 +94,7 @@ fn site(task: &Keygen) -> Result<PathBuf> {
 }
 
 fn read_key(path: &Path) -> Result<Vec<u8>> {
-    let text = folder::read(path)?;
+    let text = files::read(path)?;
     let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&text);
     let shown = path.display();
     ensure!(
@@ -119,7 +121,7 @@ fn read_key(path: &Path) -> Result<Vec<u8>> {
 fn certify(enclave: &mut Enclave, mode: Mode, key: &Key, names: &[String]) -> Result<Certified> {
     let public_key = Blob(&key.public_key);
     let mut quote = || {
-        let quoting = enclave::quoting_enclave(mode);
+        let quoting = mode.quoting_enclave();
         let target = Blob(&quoting.target()?);
         match enclave.ask(&Command::Report { public_key, target })? {
             Answer::Report(report) => Ok(quoting.quote(&report)?),
@@ -155,7 +157,7 @@ pub(crate) fn renew(options: &EnclaveOptions, folder: &Folder) -> Result<()> {
         }
         let key = enclave.load(&site)?;
         let made = certify(&mut enclave, options.enclave_mode, &key, &old.names)?;
-        folder::replace(
+        files::replace(
             &path,
             pem("CERTIFICATE", &made.certificate).as_bytes(),
             PUBLIC,

@@ -10,15 +10,14 @@ mod exec;
 mod folder;
 mod keygen;
 mod proxy;
-mod signer;
 mod stand_in;
 mod verify;
 
 use std::fmt::Display;
-use std::io::Write;
 use std::process::ExitCode;
 
 use clap::Parser;
+use enclave_service::say;
 
 use self::arguments::{Arguments, Task};
 
@@ -37,7 +36,7 @@ fn run(Arguments { enclave, task }: Arguments) -> anyhow::Result<ExitCode> {
         Task::Exec(it) => return runtime()?.block_on(exec::exec(&enclave, &it)),
         Task::Proxy(it) => runtime()?.block_on(proxy::proxy(&enclave, &it))?,
         Task::Verify(it) => return verify::verify(&enclave, &it),
-        Task::Sign(it) => signer::sign(&enclave, &it)?,
+        Task::Sign(it) => it.run(&enclave::image(enclave.enclave_size)?)?,
         Task::Measure => say(format_args!(
             "mrenclave {}\ntoolchain {}",
             enclave::image(enclave.enclave_size)?.mrenclave(),
@@ -53,17 +52,6 @@ fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
         .build()
 }
 
-/// One line on standard error, whatever the text holds.
 fn log(text: impl Display) {
-    let line = format!("sealion-tls: {}\n", one_line(text));
-    let _ = std::io::stderr().write_all(line.as_bytes());
-}
-
-fn one_line(text: impl Display) -> String {
-    text.to_string().replace(char::is_control, " ")
-}
-
-/// A result, on standard output.
-fn say(text: impl Display) {
-    let _ = writeln!(std::io::stdout(), "{text}");
+    enclave_service::log("sealion-tls", text);
 }

@@ -3,25 +3,24 @@
 use std::net::{TcpStream, ToSocketAddrs};
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use attest::{Collateral, Policy, Quote, ra_tls};
-use enclave_loader::{EnclaveSize, Pccs};
+use attest::ra_tls;
+use enclave_loader::EnclaveSize;
+use enclave_service::{Mode, one_line, say, signer_of};
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection};
 
-use crate::arguments::{EnclaveOptions, Mode, Verify};
+use crate::arguments::{EnclaveOptions, Verify};
 use crate::certificate::Certificate;
-use crate::{enclave, folder, one_line, say};
+use crate::enclave;
 
 const PATIENCE: Duration = Duration::from_secs(15);
-/// Where MRSIGNER lies in a quote: after its header, within the report that is signed.
-const SIGNER: std::ops::Range<usize> = 48 + 128..48 + 160;
 
 pub(crate) fn verify(options: &EnclaveOptions, task: &Verify) -> Result<ExitCode> {
     // graviola would panic on a CPU that cannot run the emulator.
-    enclave::platform(Mode::Emulated)?;
+    Mode::Emulated.platform()?;
     let evidence = task
         .evidence
         .as_deref()
@@ -102,53 +101,22 @@ fn judge(
         "the key was imported, so no quote can say who else has it"
     );
     let quote = ra_tls::quote_in(&evidence.chain[0])?;
-    let found = quote.appraise(&collateral(mode, task, &quote)?, SystemTime::now())?;
-    let signer = quote.as_bytes().get(SIGNER).context("the quote is short")?;
+    let found = task.trust.appraise(mode, &quote)?;
     say(format_args!(
         "measurement {}\nsigner {}\nroot {}\ntcb-status {}",
         hex::encode(found.measurement),
-        hex::encode(signer),
+        hex::encode(signer_of(&quote)),
         if found.is_test_root { "test" } else { "intel" },
         found.status,
     ));
-    let mut trusted = task.measurement.clone();
-    for &size in EnclaveSize::ALL
-        .iter()
-        .filter(|_| task.measurement.is_empty())
-    {
-        trusted.push(enclave::image(size)?.mrenclave().0);
-    }
-    let mut policy = Policy::new(trusted);
-    policy.is_test_network = mode == Mode::Emulated;
-    policy.judge(&found)?;
-    ensure!(
-        task.signer.is_none_or(|wanted| wanted == signer),
-        "another key has signed the enclave"
-    );
-    Ok(match (found.is_test_root, task.signer) {
+    let measure = |&size| Ok(enclave::image(size)?.mrenclave().0);
+    let own = || EnclaveSize::ALL.iter().map(measure).collect();
+    task.trust.judge(mode, &quote, &found, own)?;
+    Ok(match (found.is_test_root, task.trust.signer) {
         (true, _) => "the quote is for the site's key, but is the emulator's and proves nothing",
         (false, None) => {
             "the site's key is in a trusted image; its signer, who can read it, was not judged"
         }
         (false, Some(_)) => "the site's key is in a trusted image, from that signer",
     })
-}
-
-fn collateral(mode: Mode, task: &Verify, quote: &Quote) -> Result<Collateral> {
-    if let Some(path) = &task.collateral {
-        return Ok(Collateral::from_json(&folder::read(path)?)?);
-    }
-    // The emulator's collateral is known, and with it the policy can name the test root.
-    let emulators = enclave::quoting_enclave(Mode::Emulated)
-        .test_platform()
-        .map(|it| it.collateral());
-    let fits =
-        |it: &Collateral| mode == Mode::Emulated || quote.appraise(it, SystemTime::now()).is_ok();
-    match emulators
-        .transpose()?
-        .filter(|it| task.pccs.is_none() && fits(it))
-    {
-        Some(collateral) => Ok(collateral),
-        None => Ok(Pccs::new(task.pccs.as_deref().unwrap_or(Pccs::LOCAL)).collateral(quote)?),
-    }
 }

@@ -61,7 +61,7 @@ impl Daemon {
         access: Access,
         threads: Option<u8>,
     ) -> Result<Self> {
-        crate::enclave::platform(options.enclave_mode)?;
+        options.enclave_mode.platform()?;
         folder.require_sites()?;
         let run = folder.install_library()?;
         let lock = File::options()
