@@ -54,7 +54,7 @@ impl Placer {
         let out = self.live.remove(&gate.out);
         self.free.extend(out);
         self.gates += 1;
-        self.unread += u64::from(out.is_none());
+        self.unread += u64::from(out.is_none() && gate.a != NO_WIRE);
         self.programmed += u64::from(self.is_universal && gate.op != Op::SWITCH_FIRST);
         let slots = [
             out.unwrap_or(SCRATCH),
@@ -86,7 +86,7 @@ impl Placer {
         Ok(slot)
     }
 
-    /// How many gates so far have a result that nothing reads.
+    /// How many gates so far, constants aside, have a result that nothing reads.
     pub fn unread(&self) -> u64 {
         self.unread
     }

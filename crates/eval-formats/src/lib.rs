@@ -95,6 +95,8 @@ fn parse(
     let start = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&start);
     if start.contains(&0) {
         return Err(Flaw::whole("it is not text in ASCII or UTF-8"));
+    } else if start.contains(&b'\r') && !start.contains(&b'\n') {
+        return Err(Flaw::at(1, "its lines end with CR alone: use LF or CRLF"));
     }
     let lines = start.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
     let lines = Vec::from_iter(

@@ -136,6 +136,7 @@ fn a_fault_is_refused_with_its_line_and_cause() {
         ("S 0 1\nA 0 \x1b 2\n", 2, "`\\x1b` is not a number"),
         ("C 0 1\nU 0 1 2\nA 0 1 3\n", 3, "mixes"),
         ("C 0 1\nX 0 1 1 0\n", 2, "both reads and sets"),
+        ("S 0\rO 0\r", 1, "CR alone"),
         ("Dear reader\n", 1, "no circuit in a known format"),
         ("", 1, "no circuit in a known format"),
         (&long, 2, "over 4 MiB"),

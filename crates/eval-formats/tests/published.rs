@@ -1,18 +1,23 @@
 //! Circuits that others have made, against library code. They are in `../shared/data/circuits`.
 
-use std::fs::File;
 use std::path::Path;
 
 use aes::cipher::{BlockCipherEncrypt, KeyInit};
 use eval_circuit::{MAX_BATCH, Plan};
 
+fn published(name: &str) -> Option<Vec<u8>> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data/circuits");
+    let text = std::fs::read(folder.join(name));
+    text.inspect_err(|_| eprintln!("skipped: ../shared/data/circuits has no {name}"))
+        .ok()
+}
+
 /// Runs a batch of random inputs. `expected` gets and gives numbers with their highest byte first.
 fn compare(name: &str, expected: impl Fn(&[Vec<u8>]) -> Vec<u8>) {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data/circuits");
-    let Ok(file) = File::open(folder.join(name)) else {
-        return eprintln!("skipped: ../shared/data/circuits has no {name}");
+    let Some(text) = published(name) else {
+        return;
     };
-    let plan = eval_formats::read(file)
+    let plan = eval_formats::read(&text[..])
         .and_then(|it| Plan::of(&it))
         .expect("a circuit");
     let (ports, mut random) = (plan.head.inputs(), fastrand::Rng::with_seed(1));
@@ -87,4 +92,21 @@ fn integer_arithmetic_agrees_with_the_cpu() {
             .to_be_bytes()
             .into()
     });
+}
+
+#[test]
+fn a_published_circuit_needs_no_last_line_end() {
+    for name in [
+        "aby/int_div_8.aby",
+        "aby/fp_nostatus_add_32.aby",
+        "uc/adder32_circ.txt",
+    ] {
+        if let Some(text) = published(name) {
+            let whole = eval_formats::read(&text[..]).unwrap();
+            assert!(
+                eval_formats::read(text.trim_ascii_end()) == Ok(whole),
+                "{name}"
+            );
+        }
+    }
 }
