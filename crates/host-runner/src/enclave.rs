@@ -78,7 +78,7 @@ impl Enclave {
                     _ => "",
                 };
                 host.stop(Error::new(format!(
-                    "The relay has stopped: {cause}.{advice}"
+                    "The enclave has stopped: {cause}.{advice}"
                 )));
             });
         })

@@ -231,6 +231,19 @@ mod tests {
     }
 
     #[test]
+    fn only_a_relay_takes_a_new_memory_limit_while_it_runs() {
+        let change = |port: &str| {
+            let [old, new] = ["64 MB", "32 MB"].map(|limit| {
+                let options = [(port, "9050"), ("MaxMemInQueues", limit)];
+                crate::Settings::parse(&options.map(|(name, value)| (name.into(), value.into())))
+            });
+            old.unwrap().needs_restart(&new.unwrap())
+        };
+        assert_eq!(change("SocksPort"), Some("a client's MaxMemInQueues"));
+        assert_eq!(change("ORPort"), None);
+    }
+
+    #[test]
     fn a_socks_port_is_on_loopback_unless_it_says_otherwise() {
         let (address, flags) = socks_port("9050 isolatedestaddr NoIsolateSOCKSAuth")
             .unwrap()

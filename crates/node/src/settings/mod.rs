@@ -194,6 +194,10 @@ impl Settings {
                 "a client's ports, services or SocksTimeout",
             ),
             (
+                self.client.is_some() && self.memory != new.memory,
+                "a client's MaxMemInQueues",
+            ),
+            (
                 self.listeners != new.listeners,
                 "ORPort, DirPort or DTLSPort",
             ),
