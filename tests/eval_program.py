@@ -152,7 +152,10 @@ def check_refusals(_: Network) -> str:
                 tap.thread.join(60)
                 require(len(tap.records["up"]) < REQUEST, "the party has gone past its hello")
 
-            for party in at.party("S", PAIR, *circuit), at.party("C", PAIR, "--circuit", other):
+            for party in (
+                at.party("S", PAIR, *circuit),
+                at.party("C", PAIR, "--circuit", other, "--input=1"),
+            ):
                 party.refused("differ on the circuit's hash")
 
             honest = Tap(at.address)
@@ -251,6 +254,8 @@ def check_mistakes(_: Network) -> str:
             expect(evaluate("run", file, "--input", *inputs, expect=1), cause)
         file.write_text(both.replace(" ", "\t").replace("\n", "\r\n\r\n"))
         same(evaluate("run", file, "--input", 1, "--input", 1), "1\n")
+        early = at.party("1", ["2"], "--circuit", file, "--input", 2, via="127.0.0.1:1")
+        early.refused("too wide")
         if not Path("/dev/sgx_enclave").exists():
             hardware = command("run", file, "--input", 1, 1, mode="hardware")
             expect(run(*hardware, expect=1), "SGX cannot be used here")

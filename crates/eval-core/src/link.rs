@@ -19,7 +19,7 @@ pub type PartyId = u64;
 /// The enclave numbers them.
 pub type JobId = u64;
 
-/// The operator's choices. None bears on what a party or the host can learn.
+/// The operator's choices, which no quote covers.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Settings {
     /// The seconds for which a job waits for its parties.

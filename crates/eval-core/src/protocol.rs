@@ -136,6 +136,7 @@ pub enum Reply {
     /// The host says that it has stored the inputs.
     Sealed(InputId),
     /// Why the job has ended with no output for anyone, or why this party has no place in it.
+    /// The payload is padding.
     Refused(String),
 }
 

@@ -21,6 +21,7 @@ pub(crate) fn parse(lines: &mut Lines, wiring: &mut Wiring) -> Outcome<Outline> 
         ));
     }
     numbers(lines.next()?.ok_or(short)?, &mut second)?;
+    let second_number = lines.number();
     let third = lines.next()?.map(<[u8]>::to_vec);
     let is_fashion = third
         .as_ref()
@@ -28,7 +29,7 @@ pub(crate) fn parse(lines: &mut Lines, wiring: &mut Wiring) -> Outcome<Outline> 
     let (format, inputs, outputs, mut pending) = match (is_fashion, &second[..]) {
         (true, _) => (
             Format::BristolFashion,
-            widths(&second, "inputs")?,
+            widths(&second, "inputs").inspect_err(|_| lines.blame(second_number))?,
             widths(&row, "outputs")?,
             None,
         ),

@@ -90,29 +90,26 @@ fn parse(
     sink: &mut dyn FnMut(Gate) -> io::Result<()>,
 ) -> Result<Contents, Flaw> {
     let mut start = Vec::new();
-    let mut first_part = file.by_ref().take(language::MAX_LEN as u64 + 4);
-    first_part.read_to_end(&mut start).map_err(failed)?;
+    // More is read only while it has all been comments and blank lines.
+    for _ in 0..64 {
+        let mut part = file.by_ref().take(language::MAX_LEN as u64 + 4);
+        if part.read_to_end(&mut start).map_err(failed)? == 0 || first_lines(&start).len() == 3 {
+            break;
+        }
+    }
     let start = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&start);
     if start.contains(&0) {
         return Err(Flaw::whole("it is not text in ASCII or UTF-8"));
     } else if start.contains(&b'\r') && !start.contains(&b'\n') {
         return Err(Flaw::at(1, "its lines end with CR alone: use LF or CRLF"));
     }
-    let lines = start.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
-    let lines = Vec::from_iter(
-        lines
-            .filter(|line| !matches!(line, [] | [b'#', ..]))
-            .take(3),
-    );
-    let words = ["input", "let", "output", "for", "if", "//"];
-    if lines
-        .first()
-        .is_some_and(|line| words.iter().any(|word| line.starts_with(word.as_bytes())))
-    {
+    let lines = first_lines(start);
+    if lines.first().is_some_and(|line| is_statement(line)) {
         return Ok(Contents::Program(String::from_utf8_lossy(start).into()));
     }
-    // ABY's constants start with a digit too, but it has only two.
-    let is_bristol = !lines.is_empty() && lines.iter().all(|line| line[0].is_ascii_digit());
+    // ABY's two constants start with a digit too.
+    let mut others = lines.iter().skip_while(|line| is_constant(line));
+    let is_bristol = !lines.is_empty() && others.next().is_none_or(|line| line[0].is_ascii_digit());
     let parse = if is_bristol {
         bristol::parse
     } else {
@@ -124,6 +121,26 @@ fn parse(
     outline
         .map(Contents::Gates)
         .map_err(|cause| Flaw::at(lines.number(), cause))
+}
+
+fn first_lines(text: &[u8]) -> Vec<&[u8]> {
+    let lines = text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    lines
+        .filter(|line| !matches!(line, [] | [b'#', ..]))
+        .take(3)
+        .collect()
+}
+
+fn is_statement(line: &[u8]) -> bool {
+    let word = line.split(|byte| !byte.is_ascii_alphanumeric()).next();
+    line.starts_with(b"//") || matches!(word, Some(b"input" | b"let" | b"output" | b"for" | b"if"))
+}
+
+fn is_constant(line: &[u8]) -> bool {
+    let words = line
+        .split(u8::is_ascii_whitespace)
+        .filter(|word| !word.is_empty());
+    matches!(Vec::from_iter(words.take(3))[..], [b"0" | b"1", _])
 }
 
 fn failed(error: io::Error) -> Flaw {

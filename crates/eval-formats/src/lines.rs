@@ -48,6 +48,11 @@ impl<'a> Lines<'a> {
         self.number.max(1)
     }
 
+    /// Makes the error that follows one about an earlier line.
+    pub(crate) fn blame(&mut self, number: usize) {
+        self.number = number;
+    }
+
     /// Whether the last one had a line end.
     pub(crate) fn is_ended(&self) -> bool {
         self.is_ended

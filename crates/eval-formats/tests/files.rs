@@ -79,6 +79,7 @@ fn formats_are_told_apart_and_spacing_changes_no_hash() {
 
 #[test]
 fn a_fault_is_refused_with_its_line_and_cause() {
+    let late = "\n".repeat(100_000) + "1 3\n";
     let long = format!("S 0\nO{}", " 0".repeat(3 << 20));
     for (text, line, cause) in [
         (
@@ -98,7 +99,11 @@ fn a_fault_is_refused_with_its_line_and_cause() {
         ),
         ("1 200000000\n1 100000000\n1 1\n", 3, "over 65536 bits"),
         ("1 3\n", 1, "ends in its header"),
-        ("1 3\n2 1\n1 1\n", 3, "the number of inputs"),
+        ("1 3\n2 1\n1 1\n", 2, "the number of inputs"),
+        ("1 3\n2 1 1\nx 1\n", 3, "does not end with its name"),
+        ("0 -2\n1 -3\ninputs: two\nS 0\n", 4, "an `O` line"),
+        ("inputs: two\nS 0\n", 2, "an `O` line"),
+        (&late, 100_001, "ends in its header"),
         (
             "1 4\n1 2\n1 1\n2 1 0 2 3 XOR\n",
             4,

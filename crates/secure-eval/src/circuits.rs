@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use enclave_service::files::{self, PRIVATE, PUBLIC};
 use enclave_service::{digest, say};
-use eval_circuit::{Circuit, Flaw, Hash};
+use eval_circuit::{Circuit, Flaw, Hash, Head};
 use eval_core::protocol::Field;
 use eval_formats::Loaded;
 use eval_formats::universal::{MAX_POLES, Size, Universal};
@@ -22,15 +22,16 @@ pub(crate) fn load(path: &Path) -> Result<Loaded> {
     open(path, Loaded::read)
 }
 
-/// Takes a hash, or the path of a file.
-pub(crate) fn hash(argument: &str) -> Result<Hash> {
-    digest(argument).or_else(|_| {
-        ensure!(
-            Path::new(argument).exists(),
-            "{argument} is neither a file nor a hash of 64 hexadecimal digits"
-        );
-        Ok(load(argument.as_ref())?.hash)
-    })
+/// Takes a hash, or the path of a file, which gives the head too.
+pub(crate) fn named(argument: &str) -> Result<(Hash, Option<Head>)> {
+    if let Ok(hash) = digest(argument) {
+        return Ok((hash, None));
+    }
+    ensure!(
+        Path::new(argument).exists(),
+        "{argument} is neither a file nor a hash of 64 hexadecimal digits"
+    );
+    load(argument.as_ref()).map(|it| (it.hash, Some(it.head)))
 }
 
 pub(crate) fn inspect(path: &Path) -> Result<()> {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use enclave_loader::SignerKey;
 use enclave_service::Mode;
+use eval_circuit::Port;
 use eval_core::link::Settings;
 use eval_core::protocol::{Field, Join, Request, Terms};
 
@@ -34,6 +35,8 @@ pub(crate) fn run(mode: Mode, task: &Run) -> Result<()> {
     let parties = (0..fields.len().min(MAX_PARTIES)).map(|_| Identity::generate());
     let parties: Vec<_> = parties.collect::<Result<_>>()?;
     let roles = fields.iter().zip(parties.iter().cycle());
+    // Of a universal circuit, this is the data's owner.
+    let to_first = |port: &Port| (port.name.clone(), [fields[0].name.clone()].into());
     let request = Request::Join(Join {
         name: "run".into(),
         circuit: circuit.hash,
@@ -41,7 +44,7 @@ pub(crate) fn run(mode: Mode, task: &Run) -> Result<()> {
             roles: roles
                 .map(|(field, party)| (field.name.clone(), party.key))
                 .collect(),
-            outputs: [].into(),
+            outputs: circuit.head.outputs().iter().map(to_first).collect(),
             batch,
         },
         sealed: [].into(),
@@ -97,10 +100,9 @@ pub(crate) fn run(mode: Mode, task: &Run) -> Result<()> {
     });
     if task.stats {
         log(format_args!(
-            "the enclave's heap peaked at {} bytes",
+            "the enclave's heap peaked at {} bytes, apart from any compiling",
             heap.load(Relaxed)
         ));
     }
-    // The first party gets every output, even of a universal circuit.
     endings?[0].print()
 }

@@ -12,20 +12,18 @@ pub(super) const FALSE: Bit = 0;
 pub(super) const TRUE: Bit = 1;
 
 /// What a constant decides makes no gate.
+#[derive(Default)]
 pub(super) struct Logic {
     gates: Vec<Gate>,
     wires: Wire,
     steps: usize,
+    /// A gate has been dropped.
+    is_full: bool,
 }
 
 impl Logic {
     pub(super) fn new() -> Self {
-        let (gates, wires, steps) = (Vec::new(), 0, 0);
-        let mut logic = Self {
-            gates,
-            wires,
-            steps,
-        };
+        let mut logic = Self::default();
         for op in [Op::FALSE, Op::TRUE] {
             logic.push(op, NO_WIRE, NO_WIRE);
         }
@@ -39,7 +37,7 @@ impl Logic {
     /// This is where the limits are enforced, so one operator's work may pass them.
     pub(super) fn spend(&mut self, steps: usize) -> Outcome<()> {
         self.steps += steps;
-        if self.gates.len() > MAX_GATES {
+        if self.is_full {
             Err(format!("the program makes over {MAX_GATES} gates"))
         } else if self.steps > MAX_STEPS {
             Err(format!(
@@ -58,8 +56,8 @@ impl Logic {
 
     fn push(&mut self, op: Op, a: Bit, b: Bit) -> Bit {
         let out = self.wire();
-        // Past the limit, one gate more is enough for `spend` to see.
-        if self.gates.len() <= MAX_GATES {
+        self.is_full = self.gates.len() == MAX_GATES;
+        if !self.is_full {
             self.gates.push(Gate { op, a, b, out });
         }
         out

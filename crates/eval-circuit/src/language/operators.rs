@@ -24,8 +24,12 @@ pub(super) fn level(sign: &str) -> Option<usize> {
 }
 
 pub(super) fn unary(logic: &mut Logic, sign: &str, value: Value) -> Outcome<Value> {
-    if let (Value::Number(number), "-") = (&value, sign) {
-        return constant("-", 0, *number).map(Value::Number);
+    match (&value, sign) {
+        (Value::Number(number), "-") => return constant("-", 0, *number).map(Value::Number),
+        (Value::Number(_), _) => {
+            return Err("`!` of a constant needs a width, as in `!(1 as u8)`. To negate a condition, use `== 0`".into());
+        }
+        _ => {}
     }
     let (own, bits) = value.typed()?;
     integer(own, sign)?;

@@ -131,6 +131,8 @@ fn precedence_and_casts_are_rusts() {
     let text = "input a: i8;
         output wide = a as u16; output narrow = a as u4; output zeros = a as u8 as i16;
         output order = 1 + a * 2 << 1 & 0x7e | 0b1; output test = a & 1 == 0 && -a as u8 > 1_0 || 0;";
+    let constants = "input a: u1; output o = [300 as u8, -1 as u8];";
+    assert_eq!(run(constants, &[0]), [0xff2c]);
     let a = -20i8;
     let order = ((1 + a * 2) << 1 & 0x7e | 1) as u128;
     assert_eq!(run(text, &[0xec]), [0xffec, 0xc, 0xec, order, 1]);
@@ -147,6 +149,7 @@ fn an_error_gives_its_line_and_cause() {
         ("output o = a + -1;", "-1 does not fit in u8"),
         ("output o: u9 = a + a;", "expected u9, and found u8"),
         ("output o = a[0] ? 1 : 2;", "has no width"),
+        ("output o = a & !1;", "`!` of a constant"),
         ("output o = a[8];", "u8 has no index 8"),
         ("output o = a[a];", "has to be a constant"),
         ("output o = a >> (a as i8);", "expected u8, and found i8"),

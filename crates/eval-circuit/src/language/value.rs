@@ -128,7 +128,7 @@ impl Value {
 
     /// Cuts it, or extends it by its own sign.
     pub(super) fn cast(self, to: Type) -> Outcome<Self> {
-        let from = self.own_type().unwrap_or(to);
+        let from = self.own_type().unwrap_or(Type::WIDEST);
         if from.len.or(to.len).is_some() {
             return Err("`as` does not convert arrays".into());
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
 use attest::Zeroizing;
-use eval_circuit::{Evaluation, Flaw, Hash, Head, Plan, language};
+use eval_circuit::{Evaluation, Hash, Head, Plan, language};
 
 use super::budget::Share;
 use super::sealed::{self, Label};
@@ -38,7 +38,7 @@ pub(super) struct Sealing {
 }
 
 enum Stage {
-    /// It waits for its circuit, its sealed inputs and its parties.
+    /// It waits for its circuit, its sealed inputs, its parties and its memory.
     Gathering,
     /// These have still to give their inputs.
     Collecting(BTreeMap<Key, Vec<Field>>),
@@ -110,12 +110,11 @@ impl Job {
                     .ok()
                     .filter(is_named)
                     .ok_or(OTHER_CIRCUIT)?;
-                let plan = language::compile(text).and_then(|circuit| Plan::of(&circuit));
-                let plan =
-                    plan.map_err(|flaw: Flaw| format!("the program does not compile: {flaw}"))?;
+                let plan = context.programs.compile(self.join.circuit, text)?;
                 self.share.grow(plan.body.len())?;
-                self.body = plan.body;
-                self.adopt(context, plan.head)
+                let Plan { head, body } = plan.clone();
+                self.body = body;
+                self.adopt(context, head)
             }
             (Answer::Sealed(id), _, true) if self.unloaded.remove(&id) => {
                 self.share.grow(2 * payload.len())?;
@@ -230,8 +229,10 @@ impl Job {
         let outputs = due.keys().flat_map(|key| terms.outputs_for(head, key));
         let outputs: usize = outputs.map(|port| 128 + Field::of(port).len(batch)).sum();
         let inputs: usize = due.values().map(|fields| self.len(fields)).sum();
-        self.share
-            .grow(Evaluation::memory(head, batch.into()) + 4 * (inputs + outputs))?;
+        let memory = Evaluation::memory(head, batch.into()) + 4 * (inputs + outputs);
+        if !self.share.try_grow(memory)? {
+            return Ok(());
+        }
         for (party, fields) in self.seats.values().zip(due.values()) {
             context.reply(*party, &Reply::Ready(fields.clone()), &[]);
         }
@@ -300,7 +301,11 @@ impl Job {
         Ok(())
     }
 
-    pub(super) fn check_time(&self, context: &Context) -> Outcome {
+    pub(super) fn on_time(&mut self, context: &mut Context) -> Outcome {
+        // It may be waiting for memory.
+        if matches!(self.stage, Stage::Gathering) {
+            self.gather(context)?;
+        }
         let (is_gathering, settings) = (matches!(self.stage, Stage::Gathering), &context.settings);
         let limit = if is_gathering {
             settings.wait_limit
@@ -318,7 +323,10 @@ impl Job {
         late.retain(|key| !(is_gathering && self.seats.contains_key(key)));
         let late = Vec::from_iter(late.iter().map(|key| self.join.terms.party(key))).join(", ");
         Err(match (late.is_empty(), is_gathering) {
-            (true, _) => format!("the job has passed its limit of {limit} s"),
+            (true, true) => {
+                format!("in {limit} s, the job got no memory, or no answer from the host")
+            }
+            (true, false) => format!("the job has passed its limit of {limit} s"),
             (false, true) => {
                 format!("in {limit} s, {late} did not join a job with this name and these keys")
             }

@@ -2,6 +2,7 @@
 
 mod budget;
 mod job;
+mod programs;
 mod sealed;
 mod terms;
 #[cfg(test)]
@@ -13,6 +14,7 @@ use attest::{Sealer, Zeroizing};
 
 use self::budget::Share;
 use self::job::{Job, Sealing};
+use self::programs::Programs;
 use crate::frame;
 use crate::link::{Answer, JobId, PartyId, Settings, ToHost};
 use crate::protocol::{Join, Key, MAX_REQUEST_LEN, Reply, Request, Seal};
@@ -20,8 +22,8 @@ use crate::protocol::{Join, Key, MAX_REQUEST_LEN, Reply, Request, Seal};
 /// An error is text for the parties, which the host never sees.
 type Outcome<T = ()> = Result<T, String>;
 
-/// A decoded request takes at most this many times its length.
-const SWELLING: usize = 128;
+/// A refusal is padded to a multiple of this, so that its length does not give away its cause.
+const REFUSAL_LEN: usize = 512;
 
 pub(crate) struct Jobs {
     pub(crate) context: Context,
@@ -33,6 +35,7 @@ pub(crate) struct Jobs {
 /// What jobs have in common, and what they have to say.
 pub(crate) struct Context {
     sealer: Sealer,
+    programs: Programs,
     pub(crate) settings: Settings,
     pub(crate) now: u64,
     seated: BTreeMap<PartyId, (JobId, Key)>,
@@ -66,7 +69,10 @@ impl Context {
     }
 
     fn refuse(&mut self, party: PartyId, cause: &str) {
-        self.reply(party, &Reply::Refused(cause.into()), &[]);
+        let (refusal, mut bare) = (Reply::Refused(cause.into()), Vec::new());
+        frame::put(&mut bare, &refusal, &[]);
+        let padding = bare.len().next_multiple_of(REFUSAL_LEN) - bare.len();
+        self.reply(party, &refusal, &vec![0; padding]);
     }
 }
 
@@ -75,6 +81,7 @@ impl Jobs {
         Self {
             context: Context {
                 sealer,
+                programs: Programs::default(),
                 settings,
                 now: 0,
                 seated: BTreeMap::new(),
@@ -139,7 +146,7 @@ impl Jobs {
             Some((&id, job)) => (id, job.join.difference(&join)),
             None => {
                 let (id, mut share) = (self.next_job, self.memory.another());
-                share.grow(SWELLING * frame.len())?;
+                share.grow(frame.len() + join.terms.overhead())?;
                 self.jobs
                     .insert(id, Job::new(&mut self.context, id, join, sealing, share));
                 self.next_job += 1;
@@ -174,7 +181,7 @@ impl Jobs {
     pub(crate) fn on_time(&mut self, now: u64) {
         self.context.now = self.context.now.max(now);
         for job in Vec::from_iter(self.jobs.keys().copied()) {
-            self.in_job(job, |job, context| job.check_time(context));
+            self.in_job(job, |job, context| job.on_time(context));
         }
     }
 

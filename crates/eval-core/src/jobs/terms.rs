@@ -69,6 +69,12 @@ impl Terms {
         self.roles.values().copied().collect()
     }
 
+    /// The memory that they take beyond their encoded length.
+    pub(super) fn overhead(&self) -> usize {
+        let granted: usize = self.outputs.values().map(BTreeSet::len).sum();
+        4096 + 128 * (self.roles.len() + granted) + 512 * self.outputs.len()
+    }
+
     /// How an error names a party.
     pub(super) fn party(&self, key: &Key) -> String {
         let role = self.roles.iter().find(|(_, it)| *it == key);

@@ -47,6 +47,9 @@ fn assert_refused(bench: &mut Bench, parties: &[u64], cause: &str) {
             .find(|(reply, _)| !matches!(reply, Reply::Ready(_)));
         let is_refused = matches!(ending, Some((Reply::Refused(text), _)) if text.contains(cause));
         assert!(is_refused, "{party}, {cause}: {replies:?}");
+        let mut sent = Vec::new();
+        ending.inspect(|(reply, padding)| frame::put(&mut sent, reply, padding));
+        assert_eq!(sent.len(), 512);
     }
 }
 
@@ -312,23 +315,27 @@ fn a_sealed_input_serves_only_what_its_owner_has_named() {
 }
 
 #[test]
-fn jobs_share_a_budget_that_each_gives_back() {
+fn a_job_waits_for_the_memory_that_another_gives_back() {
     let mut bench = Bench::default();
     let mut job = join(
         bench.add_program("input a: [u128; 512]; output o = a;"),
         &[],
     );
     job.terms.batch = 256;
-    let mut ask = |bench: &mut Bench, party| {
+    let mut is_ready = |bench: &mut Bench, party| {
         job.terms.roles.insert("a".into(), [party; 32]);
         enter(bench, party, &job);
-        bench.last(party).unwrap().0
+        matches!(bench.last(party), Some((Reply::Ready(_), _)))
     };
-    let refused = (1..20).find(|&party| matches!(ask(&mut bench, party), Reply::Refused(_)));
     // Each has 32 MiB of wires, and room for copies of its 4 MiB of values.
-    assert_eq!(refused, Some(3));
+    assert_eq!(
+        [1, 2, 3].map(|party| is_ready(&mut bench, party)),
+        [true, false, false]
+    );
     bench.leave(1);
-    assert!(matches!(ask(&mut bench, 3), Reply::Ready(_)));
+    bench.set_time(101);
+    assert!(matches!(bench.last(2), Some((Reply::Ready(_), _))));
+    assert_refused(&mut bench, &[3], "got no memory");
 }
 
 #[test]

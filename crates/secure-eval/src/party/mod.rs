@@ -10,7 +10,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use enclave_service::Mode;
-use eval_core::protocol::{self, Request, Terms};
+use eval_circuit::Head;
+use eval_core::protocol::{self, Field, Request, Terms};
 use tokio_socks::tcp::Socks5Stream;
 
 use self::identity::Identity;
@@ -27,8 +28,10 @@ pub(crate) fn join(mode: Mode, task: &Join) -> Result<()> {
             "the enclave's signer could have forged the sealed input {id}: name one that you trust with --signer"
         );
     }
-    let circuit = circuits::hash(&task.circuit)?;
-    play(mode, &task.party, |terms| {
+    let (circuit, head) = circuits::named(&task.circuit)?;
+    // Only the enclave knows whose the sealed inputs are.
+    let heads = Vec::from_iter(head.filter(|_| task.sealed.is_empty()));
+    play(mode, &task.party, &heads, |terms| {
         Request::Join(protocol::Join {
             name: task.job.clone(),
             circuit,
@@ -39,12 +42,10 @@ pub(crate) fn join(mode: Mode, task: &Join) -> Result<()> {
 }
 
 pub(crate) fn seal(mode: Mode, task: &Seal) -> Result<()> {
-    let circuits = task
-        .circuit
-        .iter()
-        .map(|it| circuits::hash(it))
-        .collect::<Result<_>>()?;
-    play(mode, &task.party, |terms| {
+    let named = task.circuit.iter().map(|it| circuits::named(it));
+    let (circuits, heads): (_, Vec<_>) = named.collect::<Result<_>>()?;
+    let heads = Vec::from_iter(heads.into_iter().flatten());
+    play(mode, &task.party, &heads, |terms| {
         Request::Seal(protocol::Seal {
             circuits,
             terms,
@@ -53,10 +54,21 @@ pub(crate) fn seal(mode: Mode, task: &Seal) -> Result<()> {
     })
 }
 
-fn play(mode: Mode, party: &Party, request: impl FnOnce(Terms) -> Request) -> Result<()> {
+/// The inputs are first tried on the circuits that are at hand, so that a slip ends no job.
+fn play(
+    mode: Mode,
+    party: &Party,
+    heads: &[Head],
+    request: impl FnOnce(Terms) -> Request,
+) -> Result<()> {
     let (identity, inputs) = (Identity::read(&party.key)?, Inputs::read(&party.secrets)?);
     inputs.check_batch(party.batch)?;
-    let request = request(terms(party, &identity)?);
+    let terms = terms(party, &identity)?;
+    for head in heads {
+        let own = Field::inputs(head).filter(|it| terms.roles.get(&it.name) == Some(&identity.key));
+        inputs.encode(&Vec::from_iter(own), party.batch)?;
+    }
+    let request = request(terms);
     if mode == Mode::Emulated {
         log("an emulated enclave will be accepted, and its host can then read the inputs");
     }
