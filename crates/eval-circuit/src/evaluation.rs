@@ -36,6 +36,7 @@ pub struct Results {
 }
 
 enum Wires {
+    Bits(Zeroizing<Vec<u8>>),
     Words(Zeroizing<Vec<u64>>),
     Vectors(Zeroizing<Vec<Vector>>),
 }
@@ -46,7 +47,7 @@ struct Programming {
 }
 
 impl Evaluation {
-    /// The bytes that such a run takes.
+    /// The most bytes that such a run takes.
     pub fn memory(head: &Head, batch: usize) -> usize {
         let wire = if batch <= 64 { 8 } else { 32 };
         room(head.slots()) * wire + head.programmed().div_ceil(2)
@@ -57,9 +58,10 @@ impl Evaluation {
     pub fn new(head: &Head, batch: usize, inputs: &[&[u8]], programming: &[u8]) -> Self {
         let batch = batch.min(MAX_BATCH);
         Self {
-            wires: match batch <= 64 {
-                true => Wires::Words(load(head, batch, inputs)),
-                false => Wires::Vectors(load(head, batch, inputs)),
+            wires: match batch {
+                ..=1 => Wires::Bits(load(head, batch, inputs)),
+                2..=64 => Wires::Words(load(head, batch, inputs)),
+                _ => Wires::Vectors(load(head, batch, inputs)),
             },
             batch,
             programming: (head.programmed() > 0).then(|| Programming {
@@ -82,6 +84,7 @@ impl Evaluation {
         let mut run = |blocks, masks: Option<&[_]>| {
             let work = Work { blocks, masks };
             match &mut self.wires {
+                Wires::Bits(wires) => Lanes::run(work, wires),
                 Wires::Words(wires) => Lanes::run(work, wires),
                 Wires::Vectors(wires) => Lanes::run(work, wires),
             }
@@ -150,10 +153,10 @@ fn load<L: Lanes>(head: &Head, batch: usize, inputs: &[&[u8]]) -> Zeroizing<Vec<
     let mut wires = Zeroizing::new(vec![L::default(); room(head.slots())]);
     for (port, values) in head.inputs().iter().zip(inputs) {
         for (bit, &slot) in port.wires.iter().enumerate() {
-            let words = wires[slot as usize].words_mut();
+            let wire = &mut wires[slot as usize];
             let bytes = values.iter().skip(bit / 8).step_by(port.bytes());
             for (instance, byte) in bytes.take(batch).enumerate() {
-                words[instance / 64] |= u64::from(byte >> (bit % 8) & 1) << (instance % 64);
+                wire.set(instance, byte >> (bit % 8) & 1);
             }
         }
     }
@@ -163,17 +166,22 @@ fn load<L: Lanes>(head: &Head, batch: usize, inputs: &[&[u8]]) -> Zeroizing<Vec<
 impl Results {
     /// The value for each instance of one of the head's outputs.
     pub fn read(&self, port: &Port) -> Zeroizing<Vec<u8>> {
-        let mut values = Zeroizing::new(vec![0; port.bytes() * self.batch]);
-        for (bit, &slot) in port.wires.iter().enumerate() {
-            let words = match &self.wires {
-                Wires::Words(wires) => wires[slot as usize].words(),
-                Wires::Vectors(wires) => wires[slot as usize].words(),
-            };
-            let bytes = values.iter_mut().skip(bit / 8).step_by(port.bytes());
-            for (instance, byte) in bytes.enumerate() {
-                *byte |= ((words[instance / 64] >> (instance % 64)) as u8 & 1) << (bit % 8);
-            }
+        match &self.wires {
+            Wires::Bits(wires) => unload(wires, self.batch, port),
+            Wires::Words(wires) => unload(wires, self.batch, port),
+            Wires::Vectors(wires) => unload(wires, self.batch, port),
         }
-        values
     }
+}
+
+fn unload<L: Lanes>(wires: &[L], batch: usize, port: &Port) -> Zeroizing<Vec<u8>> {
+    let mut values = Zeroizing::new(vec![0; port.bytes() * batch]);
+    for (bit, &slot) in port.wires.iter().enumerate() {
+        let wire = wires[slot as usize];
+        let bytes = values.iter_mut().skip(bit / 8).step_by(port.bytes());
+        for (instance, byte) in bytes.enumerate() {
+            *byte |= wire.get(instance) << (bit % 8);
+        }
+    }
+    values
 }

@@ -1,8 +1,8 @@
 //! The loop over the gates. Each wire holds a bit for each instance of a batch.
 //!
-//! Every gate is the same polynomial, c ^ ca&a ^ cb&b ^ cab&a&b, so that no branch depends even on
-//! its kind. Against LVI, the compiler fences each load that gives an address. So a whole block of
-//! gates is loaded at once, and they share a fence.
+//! Every gate is the same code, mostly the polynomial c ^ ca&a ^ cb&b ^ cab&a&b, so that no branch
+//! depends even on its kind. Against LVI, the compiler fences each load that gives an address. So a
+//! whole block of gates is loaded at once, and they share a fence.
 
 use std::array::from_fn;
 
@@ -18,10 +18,21 @@ pub(crate) type Masks = [i8; 4];
 
 /// A wire.
 pub(crate) trait Lanes: DefaultIsZeroes {
-    fn words(&self) -> &[u64];
-    fn words_mut(&mut self) -> &mut [u64];
+    /// An instance's bit.
+    fn get(self, instance: usize) -> u8;
+    /// Sets one that is zero.
+    fn set(&mut self, instance: usize, bit: u8);
     fn gate(masks: [u64; 4], a: Self, b: Self) -> Self;
-    fn run(work: Work<'_>, wires: &mut [Self]);
+
+    /// The table is in the low 4 bits.
+    #[inline(always)]
+    fn public_gate(table: usize, a: Self, b: Self) -> Self {
+        Self::gate(MASKS[table & 15], a, b)
+    }
+
+    fn run(work: Work<'_>, wires: &mut [Self]) {
+        run(work, wires);
+    }
 }
 
 /// Some blocks of a body.
@@ -32,22 +43,40 @@ pub(crate) struct Work<'a> {
     pub(crate) masks: Option<&'a [[Masks; BLOCK]]>,
 }
 
-impl Lanes for u64 {
-    fn words(&self) -> &[u64] {
-        std::slice::from_ref(self)
+/// A lone instance, as 0 or 1.
+impl Lanes for u8 {
+    fn get(self, _: usize) -> u8 {
+        self
     }
 
-    fn words_mut(&mut self) -> &mut [u64] {
-        std::slice::from_mut(self)
+    fn set(&mut self, _: usize, bit: u8) {
+        *self |= bit;
+    }
+
+    #[inline(always)]
+    fn gate(masks: [u64; 4], a: Self, b: Self) -> Self {
+        u64::gate(masks, a.into(), b.into()) as u8 & 1
+    }
+
+    /// A shift takes the same time whatever its count.
+    #[inline(always)]
+    fn public_gate(table: usize, a: Self, b: Self) -> Self {
+        table.wrapping_shr(2 * u32::from(a) + u32::from(b)) as u8 & 1
+    }
+}
+
+impl Lanes for u64 {
+    fn get(self, instance: usize) -> u8 {
+        (self >> (instance % 64)) as u8 & 1
+    }
+
+    fn set(&mut self, instance: usize, bit: u8) {
+        *self |= u64::from(bit) << (instance % 64);
     }
 
     #[inline(always)]
     fn gate([c, ca, cb, cab]: [u64; 4], a: Self, b: Self) -> Self {
         (c ^ ca & a) ^ (cb ^ cab & a) & b
-    }
-
-    fn run(work: Work<'_>, wires: &mut [Self]) {
-        run(work, wires);
     }
 }
 
@@ -59,12 +88,12 @@ pub(crate) struct Vector([u64; 4]);
 impl DefaultIsZeroes for Vector {}
 
 impl Lanes for Vector {
-    fn words(&self) -> &[u64] {
-        &self.0
+    fn get(self, instance: usize) -> u8 {
+        self.0[instance / 64].get(instance)
     }
 
-    fn words_mut(&mut self) -> &mut [u64] {
-        &mut self.0
+    fn set(&mut self, instance: usize, bit: u8) {
+        self.0[instance / 64].set(instance, bit);
     }
 
     #[inline(always)]
@@ -129,26 +158,26 @@ fn run_sized<L: Lanes, const LEN: usize, const BITS: usize, const ROOM: usize>(
 ) {
     let blocks = work.blocks.as_chunks().0.as_chunks::<LEN>().0;
     macro_rules! block {
-        ($block:expr, |$index:ident, $op:ident| $masks:expr) => {
+        ($block:expr, $gate:expr) => {
             let held = Held::load($block);
-            block!(held, $index, $op, $masks, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
-            block!(held, $index, $op, $masks, 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
+            block!(held, $gate, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+            block!(held, $gate, 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
         };
-        ($held:ident, $index:ident, $op:ident, $masks:expr, $($each:literal)*) => {$(
-            let $index: usize = $each;
-            let gate = $held.bits_from($index * LEN * 8) as usize;
-            let ($op, slot) = (gate & 15, |field| (gate >> (4 + field * BITS)) % ROOM);
-            wires[slot(2)] = L::gate($masks, wires[slot(0)], wires[slot(1)]);
+        ($held:ident, $gate:expr, $($index:literal)*) => {$(
+            let index: usize = $index;
+            let bits = $held.bits_from(index * LEN * 8) as usize;
+            let slot = |field| (bits >> (4 + field * BITS)) % ROOM;
+            wires[slot(2)] = $gate(index, bits, wires[slot(0)], wires[slot(1)]);
         )*};
     }
     if let Some(masks) = work.masks {
         for (block, masks) in blocks.iter().zip(masks) {
-            block!(block, |index, _op| masks[index]
-                .map(|mask| i64::from(mask) as u64));
+            let widened = |index: usize| masks[index].map(|mask| i64::from(mask) as u64);
+            block!(block, |index, _, a, b| L::gate(widened(index), a, b));
         }
     } else {
         for block in blocks {
-            block!(block, |index, op| MASKS[op]);
+            block!(block, |_, table, a, b| L::public_gate(table, a, b));
         }
     }
 }
