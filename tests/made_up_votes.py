@@ -75,11 +75,12 @@ class Election:
         return "".join(f"{line}\n" for line in lines)
 
     def _randomness(self, own: random.Random, voter: int, is_wild: bool) -> str:
-        """All agree, or too few. In between, C tor goes by how long it has been running."""
+        """Two thirds agree, or no majority does. In between, C tor goes by its own history."""
         if not is_wild:
             return ""
         lines = [f"legacy-dir-key {own.randbytes(20).hex().upper()}"] if own.random() < 0.2 else []
-        lines += ["shared-rand-participate"] if own.random() < 0.9 else []
+        # Only one may stay out, since the other six are just two thirds.
+        lines += ["shared-rand-participate"] if own.random() < 0.5 or voter > 0 else []
         for which in ("previous", "current"):
             value = base64.b64encode(bytes([voter % 2 * (self.method % 2)]) * 32).decode()
             lines.append(f"shared-rand-{which}-value 7 {value}")
