@@ -46,10 +46,17 @@ class RecordedNetwork(Recording, enclaves.EnclaveNetwork):
         self.relays.append(NodeSpec(MIDDLE, Role.RELAY, command))
 
 
-def require_kept(hosts: Iterable[Host], what: str, finds: Callable[[bytes], bool]) -> int:
-    """Gives the bytes that were searched."""
+def require_kept(
+    hosts: Iterable[Host], what: str, finds: Callable[[bytes], bool], plant=lambda: None
+) -> int:
+    """Gives the bytes that were searched. `plant` is for what other traffic soon overwrites."""
     hosts = list(hosts)
-    require(any(finds(host.memory()) for host in hosts), f"the search misses {what} in memory")
+
+    def is_in_memory(host: Host) -> bool:
+        plant()
+        return finds(host.memory())
+
+    require(any(map(is_in_memory, 4 * hosts)), f"the search misses {what} in memory")
     views = [host.sees() for host in hosts]
     require(not any(map(finds, views)), f"a host has seen {what}")
     return sum(map(len, views))
@@ -103,8 +110,13 @@ def planted_descriptor(network: Network) -> Iterator[tuple[str, list[bytes]]]:
 def check_cells(network: RecordedNetwork) -> str:
     hops = (raw.Relay.listed(network, name) for name in (MIDDLE, FOREIGN))
     with raw.Link(network.nodes["relay0"].ports.orport) as link:
-        cells = planted_cells(raw.Circuit(link, *hops))
-        size = require_kept(network.hosts.values(), "a cell", lambda seen: holds(seen, cells))
+        own, cells = raw.Circuit(link, *hops), []
+        size = require_kept(
+            network.hosts.values(),
+            "a cell",
+            lambda seen: holds(seen, cells),
+            lambda: cells.extend(planted_cells(own)),
+        )
     with (
         network.client.circuit(("relay0", MIDDLE, FOREIGN)) as circuit,
         network.client.stream(circuit, HOST, network.traffic.port) as stream,
