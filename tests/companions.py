@@ -96,10 +96,13 @@ def check_nyx(network: Network) -> str:
     tmux, errors = ["tmux", "-S", str(network.root / "tmux")], network.root / "nyx.log"
     nyx = f"{sys.executable} {_program('nyx')} -i {HOST}:{CONTROL_PORT} 2>{errors}"
 
-    def await_screen(*patterns: str) -> str:
+    def await_screen(*patterns: str, redraw: bool = False) -> str:
         def look() -> str:
             screen = _run([*tmux, "capture-pane", "-p"]).stdout
             missing = [each for each in patterns if not re.search(each, screen)]
+            if missing and redraw:
+                # nyx skips a page if one of its threads is drawing, and tries again on any key.
+                _run([*tmux, "send-keys", "z"])
             require(not missing, f"it lacks {missing}:\n{screen.rstrip()}")
             return screen
 
@@ -122,7 +125,7 @@ def check_nyx(network: Network) -> str:
             await_screen(rf"Download \(.*total: (?!{first})")
         for patterns in pages:
             _run([*tmux, "send-keys", "Right"])
-            await_screen(*patterns)
+            await_screen(*patterns, redraw=True)
         _run([*tmux, "send-keys", "Enter", "GETINFO version", "Enter"])
         await_screen(r"250-version=0\.4\.9")
     finally:
