@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::{MAX_PORT_BITS, MAX_PORTS};
+
 /// A wire's number. A later gate may set the same one again.
 pub type Wire = u32;
 
@@ -63,6 +65,22 @@ impl Port {
     /// The length of a value, whose lowest byte comes first.
     pub fn bytes(&self) -> usize {
         self.wires.len().div_ceil(8)
+    }
+
+    /// Puts it among a circuit's other ports of this `kind`, unless it has no wires. The error
+    /// says that its name is taken, or which limits it passes.
+    pub fn add_to(self, ports: &mut Vec<Self>, kind: &str) -> Result<(), String> {
+        if ports.iter().any(|port| port.name == self.name) {
+            return Err(format!("there is already an {kind} named `{}`", self.name));
+        }
+        ports.extend((!self.wires.is_empty()).then_some(self));
+        let bits: usize = ports.iter().map(|port| port.wires.len()).sum();
+        match ports.len() <= MAX_PORTS && bits <= MAX_PORT_BITS {
+            true => Ok(()),
+            false => Err(format!(
+                "there are over {MAX_PORTS} {kind}s, or over {MAX_PORT_BITS} bits in them"
+            )),
+        }
     }
 }
 

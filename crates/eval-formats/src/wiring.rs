@@ -2,7 +2,7 @@
 
 use std::io;
 
-use eval_circuit::{Gate, MAX_GATES, MAX_PORT_BITS, MAX_PORTS, NO_WIRE, Op, Port, Wire};
+use eval_circuit::{Gate, MAX_GATES, MAX_PORT_BITS, NO_WIRE, Op, Port, Wire};
 
 use crate::lines::Outcome;
 
@@ -66,7 +66,7 @@ impl<'a> Wiring<'a> {
             .take(MAX_PORT_BITS + 1)
             .map(declare)
             .collect::<Outcome<_>>()?;
-        add(&mut self.inputs, Port { name, wires }, "input")
+        Port { name, wires }.add_to(&mut self.inputs, "input")
     }
 
     pub(crate) fn output(
@@ -82,7 +82,7 @@ impl<'a> Wiring<'a> {
             .take(MAX_PORT_BITS + 1)
             .map(read)
             .collect::<Outcome<_>>()?;
-        add(&mut self.outputs, Port { name, wires }, "output")
+        Port { name, wires }.add_to(&mut self.outputs, "output")
     }
 
     /// With no, one or two operands.
@@ -134,20 +134,6 @@ fn wire(number: i64) -> Outcome<Wire> {
         false => Err(format!(
             "wire {number} is not from {LEAST} to {}",
             MAX_WIRES - 1
-        )),
-    }
-}
-
-fn add(ports: &mut Vec<Port>, port: Port, kind: &str) -> Outcome<()> {
-    if ports.iter().any(|it| it.name == port.name) {
-        return Err(format!("the {kind} {} is declared twice", port.name));
-    }
-    ports.extend((!port.wires.is_empty()).then_some(port));
-    let bits: usize = ports.iter().map(|port| port.wires.len()).sum();
-    match ports.len() <= MAX_PORTS && bits <= MAX_PORT_BITS {
-        true => Ok(()),
-        false => Err(format!(
-            "there are over {MAX_PORTS} {kind}s, or over {MAX_PORT_BITS} bits in them"
         )),
     }
 }

@@ -134,7 +134,7 @@ fn a_fault_is_refused_with_its_line_and_cause() {
             "wire 2 is used before it is set",
         ),
         ("S 0 1\nC 1\n", 2, "already set"),
-        ("S 0 1\nS 2\n", 2, "declared twice"),
+        ("S 0 1\nS 2\n", 2, "already an input"),
         ("S 0 1\nA 0 1 4294967296\n", 2, "is not from"),
         ("S 0 1\nA 0 1 2\n", 2, "truncated"),
         ("S 0 1\nD 0 1 2\n", 2, "`D` starts no line"),

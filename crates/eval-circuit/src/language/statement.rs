@@ -3,7 +3,7 @@
 use super::logic::{Bit, TRUE};
 use super::value::{Type, Value};
 use super::{Compiler, Outcome, Place, Variable, tokens};
-use crate::{MAX_PORT_BITS, MAX_PORTS, Op, Port};
+use crate::{Op, Port};
 
 impl<'a> Compiler<'a> {
     pub(super) fn statement(&mut self) -> Outcome<()> {
@@ -150,16 +150,6 @@ impl<'a> Compiler<'a> {
 }
 
 fn add_port(ports: &mut Vec<Port>, kind: &str, name: &str, wires: &[Bit]) -> Outcome<()> {
-    if ports.iter().any(|port| port.name == name) {
-        return Err(format!("there is already an {kind} named `{name}`"));
-    }
     let (name, wires) = (name.into(), wires.into());
-    ports.push(Port { name, wires });
-    let bits: usize = ports.iter().map(|port| port.wires.len()).sum();
-    match ports.len() <= MAX_PORTS && bits <= MAX_PORT_BITS {
-        true => Ok(()),
-        false => Err(format!(
-            "there are over {MAX_PORTS} {kind}s, or over {MAX_PORT_BITS} bits in them"
-        )),
-    }
+    Port { name, wires }.add_to(ports, kind)
 }
