@@ -64,9 +64,12 @@ fn play(
     let (identity, inputs) = (Identity::read(&party.key)?, Inputs::read(&party.secrets)?);
     inputs.check_batch(party.batch)?;
     let terms = terms(party, &identity)?;
+    // A mistake in an input shows before the others have been kept waiting.
+    let mut prepared = None;
     for head in heads {
         let own = Field::inputs(head).filter(|it| terms.roles.get(&it.name) == Some(&identity.key));
-        inputs.encode(&Vec::from_iter(own), party.batch)?;
+        let own = Vec::from_iter(own);
+        prepared = Some((inputs.encode(&own, party.batch)?, own));
     }
     let request = request(terms);
     if mode == Mode::Emulated {
@@ -81,8 +84,9 @@ fn play(
         &Verifier::new(mode, &party.trust, None),
         patience,
     )?;
-    let ending = session.play(&request, party.batch, |fields| {
-        inputs.encode(fields, party.batch)
+    let ending = session.play(&request, party.batch, |fields| match prepared {
+        Some((encoded, own)) if own == fields => Ok(encoded),
+        _ => inputs.encode(fields, party.batch),
     })?;
     if party.stats {
         log(session.traffic());
