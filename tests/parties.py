@@ -1,7 +1,6 @@
 """Servers, parties and circuits for the checks of sealion-eval."""
 
 import contextlib
-import itertools
 import os
 import re
 import socket
@@ -13,7 +12,7 @@ from pathlib import Path
 
 from tornet.process import ProcessTree
 from tornet.waiting import require, retry
-from web import expect, run
+from web import expect, run, started
 
 ROOT = Path(__file__).resolve().parent.parent
 PUBLISHED = ROOT.parent / "shared/data/circuits"
@@ -21,7 +20,6 @@ EXAMPLE = ROOT / "crates/secure-eval/examples/clients.sfe"
 CELLS = 256
 # A party sends its hello, a record for old middleboxes, its key, its request and its inputs.
 REQUEST, INPUTS = 3, 4
-LOGS = itertools.count()
 
 
 def command(*arguments, mode="emulated") -> list[str]:
@@ -89,14 +87,10 @@ class Table:
 
     @contextlib.contextmanager
     def serving(self, *arguments) -> Iterator[ProcessTree]:
-        log = self.folder / f"log{next(LOGS)}"
-        tree = ProcessTree(command("serve", "--listen", "127.0.0.1:0", *arguments), log)
-        try:
-            retry("the server", lambda: expect(log.read_text(), "listening on"), 120, 0.05)
-            self.address = re.search(r"listening on (\S+)", log.read_text())[1]
+        serve = command("serve", "--listen", "127.0.0.1:0", *arguments)
+        with started(serve, self.folder, "listening on") as tree:
+            self.address = re.search(r"listening on (\S+)", tree.log.read_text())[1]
             yield tree
-        finally:
-            tree.kill()
 
     def party(self, role, roles, *options, task="join", holder=None, via=None, **more) -> Party:
         """It names the other roles with their own keys."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import itertools
 import os
 import random
 import re
@@ -13,7 +12,6 @@ import struct
 import sys
 from pathlib import Path
 
-from tornet.process import ProcessTree
 from tornet.waiting import require, retry
 from web import (
     IS_ROOT,
@@ -29,21 +27,14 @@ from web import (
     packaged,
     run,
     s_client,
+    started,
     tls,
     with_libraries,
 )
 
-LOGS = itertools.count()
 
-
-@contextlib.contextmanager
 def running(web: Web, sign: str, *arguments):
-    tree = ProcessTree(command(*arguments), web.top / f"log{next(LOGS)}")
-    try:
-        retry(sign, lambda: expect(tree.log.read_text(), sign), 90, 0.05)
-        yield tree
-    finally:
-        tree.kill()
+    return started(command(*arguments), web.top, sign)
 
 
 @contextlib.contextmanager

@@ -20,7 +20,7 @@ from tornet.waiting import require, retry
 
 FILES = {"small": 1000, "medium": 1 << 20, "large": 100_000_000}
 MAIN, OTHER, GUARDED = "main.test", "other.test", "guarded.test"
-PORTS = itertools.count(4400)
+PORTS, LOGS = itertools.count(4400), itertools.count()
 # A user namespace has no second user to become.
 IS_ROOT = Path("/proc/self/uid_map").read_text().split()[2] != "1"
 
@@ -55,6 +55,17 @@ def tls(*arguments, **more) -> str:
 def expect(text: str, *parts: str) -> None:
     for part in parts:
         require(part in text, f"{part!r} is not in: {text[-1500:]}")
+
+
+@contextlib.contextmanager
+def started(program: list[str], folder: Path, sign: str):
+    """A daemon, from when its log in `folder` has `sign`."""
+    tree = ProcessTree(program, folder / f"log{next(LOGS)}")
+    try:
+        retry(sign, lambda: expect(tree.log.read_text(), sign), 120, 0.05)
+        yield tree
+    finally:
+        tree.kill()
 
 
 class Origin(http.server.BaseHTTPRequestHandler):
