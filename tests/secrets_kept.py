@@ -47,16 +47,18 @@ class RecordedNetwork(Recording, enclaves.EnclaveNetwork):
 
 
 def require_kept(
-    hosts: Iterable[Host], what: str, finds: Callable[[bytes], bool], plant=lambda: None
+    hosts: Iterable[Host], what: str, finds: Callable[[bytes], bool], plant=None
 ) -> int:
     """Gives the bytes that were searched. `plant` is for what other traffic soon overwrites."""
     hosts = list(hosts)
 
     def is_in_memory(host: Host) -> bool:
-        plant()
+        if plant:
+            plant()
         return finds(host.memory())
 
-    require(any(map(is_in_memory, 4 * hosts)), f"the search misses {what} in memory")
+    looks = hosts * (4 if plant else 1)
+    require(any(map(is_in_memory, looks)), f"the search misses {what} in memory")
     views = [host.sees() for host in hosts]
     require(not any(map(finds, views)), f"a host has seen {what}")
     return sum(map(len, views))
