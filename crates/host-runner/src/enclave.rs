@@ -38,8 +38,8 @@ impl Enclave {
         };
         platform.probe().map_err(|cause| {
             Error::new(format!(
-                "EnclaveMode {name} cannot run here: {cause}. EnclaveMode none runs an ordinary \
-                 relay with no enclave{others}."
+                "EnclaveMode {name} cannot run here: {cause}. EnclaveMode none runs with no \
+                 enclave{others}."
             ))
         })?;
         Ok(Self {
@@ -91,7 +91,7 @@ impl Enclave {
         let path = host.data.root().join("keys/enclave-signer.pem");
         let signer = signer_key(host, &path)?;
         let warning = format_args!(
-            "Whoever holds {} can sign an enclave that reads this relay's identity keys, though \
+            "Whoever holds {} can sign an enclave that reads this node's identity keys, though \
              not its working keys or cells. To keep it elsewhere, see `sealion sign`.",
             path.display()
         );

@@ -38,7 +38,7 @@ impl Error {
     }
 
     pub(crate) fn vanished() -> Self {
-        Self::new("Bug: the relay ended without a reason. Please report this.")
+        Self::new("Bug: the node ended without a reason. Please report this.")
     }
 
     /// Whether the log has already shown this on standard output or standard error.

@@ -221,7 +221,7 @@ fn accept_listeners(
 fn start_without_enclave(host: &Arc<Host>, links: Vec<HostLink>) -> Result<(), Error> {
     host.log.write(
         Severity::Notice,
-        "Running without an enclave: whoever runs this machine can read the relay's keys and cells.",
+        "Running without an enclave: whoever runs this machine can read this node's keys and cells.",
     );
     host.run_node(move |_| {
         let mut links = Vec::from_iter(links.into_iter().map(Some));

@@ -64,7 +64,7 @@ pub fn examine(source: &ConfigSource) -> Diagnosis {
         Ok(options) if options.mode == EnclaveMode::None => {
             found.warn(
                 "SGX",
-                "EnclaveMode is none, so the operator can read the relay's keys and cells.",
+                "EnclaveMode is none, so the operator can read this node's keys and cells.",
             );
         }
         #[cfg(feature = "enclave")]
