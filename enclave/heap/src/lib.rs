@@ -12,8 +12,11 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 /// The standard allocator's blocks are aligned to this, and hold 8 bytes more than a multiple of it.
 const GRAIN: usize = 16;
-const SHELVES: usize = 128;
-/// What one shelf holds at most, which makes 4 MiB in all. It counts as in use.
+/// Up to 2 KiB there is a shelf for each size, and from there to 16 KiB one for every 16 grains.
+const FINE: usize = 128;
+const COARSE_STEP: usize = 16;
+const SHELVES: usize = FINE + 56;
+/// What one shelf holds at most, which makes under 6 MiB in all. It counts as in use.
 const SHELF_BYTES: usize = 32 << 10;
 
 /// A program's `#[global_allocator]`.
@@ -76,7 +79,12 @@ impl Allocator {
     #[inline]
     fn place(&self, size: usize, align: usize) -> (Option<&Shelf>, Layout) {
         let grains = ((size + 7) / GRAIN).max(1);
-        let shelf = self.shelves.get(grains - 1).filter(|_| align <= GRAIN);
+        let steps = grains.saturating_sub(FINE).div_ceil(COARSE_STEP);
+        let (index, grains) = match steps {
+            0 => (grains - 1, grains),
+            _ => (FINE + steps - 1, FINE + steps * COARSE_STEP),
+        };
+        let shelf = self.shelves.get(index).filter(|_| align <= GRAIN);
         let size = shelf.map_or(size, |_| grains * GRAIN + 8);
         // SAFETY: a valid layout is only rounded up. The heap is far smaller than any near the limit.
         let layout = unsafe { Layout::from_size_align_unchecked(size, align.max(GRAIN)) };
@@ -118,7 +126,18 @@ unsafe impl GlobalAlloc for Allocator {
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        let [old, new] = [layout.size(), size].map(|size| self.place(size, layout.align()).1);
+        let old = self.place(layout.size(), layout.align()).1;
+        let (shelf, new) = self.place(size, layout.align());
+        if new == old {
+            return block;
+        } else if let Some(spare) = shelf.and_then(Shelf::take) {
+            // SAFETY: both blocks are ours and have this much, and the caller gives the old one up.
+            unsafe {
+                spare.copy_from_nonoverlapping(block, layout.size().min(size));
+                self.dealloc(block, layout);
+            }
+            return spare;
+        }
         // SAFETY: the caller vouches that the block is ours, and so the system's.
         let block = unsafe { System.realloc(block, old, new.size()) };
         self.counted(block, old.size(), new.size())

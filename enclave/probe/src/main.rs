@@ -4,6 +4,7 @@
 
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
+mod allocator;
 mod memory;
 
 use std::hint::black_box;
@@ -80,6 +81,7 @@ fn obey(command: &[&str], input: &[u8]) -> io::Result<Vec<u8>> {
         ["arguments"] => Vec::from_iter(std::env::args()).join(" "),
         ["heap"] => enclave_link::heap_size().to_string(),
         ["memory"] => format!("{:?}", memory::first_fault()),
+        ["allocator"] => format!("{:?}", allocator::first_fault()),
         ["idle"] => idle()?,
         ["cost", len, rounds] => cost(number(len), number(rounds))?,
         ["fail", how] => {

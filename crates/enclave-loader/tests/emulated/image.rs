@@ -56,6 +56,11 @@ fn the_enclaves_own_memory_functions_are_right() {
 }
 
 #[test]
+fn the_enclaves_own_allocator_keeps_every_byte_and_few_blocks() {
+    assert_eq!(probe::run("allocator", vec![]).unwrap(), "None");
+}
+
+#[test]
 fn what_is_no_enclave_program_is_refused() {
     let native = fs::read(std::env::current_exe().unwrap()).unwrap();
     for bytes in [b"", &ELF[..ELF.len() / 2], &native] {
