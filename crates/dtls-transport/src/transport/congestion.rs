@@ -9,6 +9,7 @@
 //! drains its own packets. What delay remains is other traffic's, and the link may queue twice that.
 
 use super::flight::{Progress, Sent};
+use super::round_trip::RoundTrip;
 use crate::{MAX_DATAGRAM, MILLISECOND, Micros, SECOND};
 
 /// The delay that the link aims to stay under, and the delay that counts as an empty queue.
@@ -62,6 +63,8 @@ struct Round {
     least_queue: Option<Micros>,
     has_true_rate: bool,
     was_full: bool,
+    was_starved: bool,
+    most_queue: Micros,
     arrived: usize,
     lost: usize,
 }
@@ -112,6 +115,8 @@ impl Congestion {
             self.round.has_true_rate |= !sent.is_starved;
         }
         if let Some(queue) = sample.map(|sample| sample.saturating_sub(least)) {
+            self.round.most_queue = self.round.most_queue.max(queue);
+            self.round.was_starved |= sent.is_starved;
             self.round.least_queue =
                 Some(self.round.least_queue.map_or(queue, |old| old.min(queue)));
         }
@@ -127,8 +132,23 @@ impl Congestion {
         self.window = self.model(least).min(self.ceiling).max(LEAST_WINDOW);
     }
 
+    /// In bytes a second. It runs a little fast, so that the window decides. But a link that has
+    /// run dry has a whole window free, and a quarter of that burst would stand in the queue.
+    pub(super) fn pace(&self, round_trip: &RoundTrip, is_starved: bool) -> u64 {
+        let spread = |bytes: usize| bytes as u64 * 5 / 4 * SECOND / round_trip.smoothed.max(1);
+        let (usual, best) = (spread(self.window), self.best_rate());
+        match is_starved && self.slack.is_some() && is_long(round_trip.least()) {
+            true => usual.min(best + best / 16).max(spread(LEAST_WINDOW)),
+            false => usual,
+        }
+    }
+
+    fn best_rate(&self) -> u64 {
+        self.rates.into_iter().max().unwrap_or(0)
+    }
+
     fn model(&self, least: Micros) -> usize {
-        let rate = self.rates.into_iter().max().unwrap_or(0);
+        let rate = self.best_rate();
         let bytes_in =
             |time: Micros| (rate.saturating_mul(time) / SECOND).min(MOST_WINDOW as u64) as usize;
         match (self.slack, self.phase) {
@@ -155,19 +175,23 @@ impl Congestion {
         };
         self.foreign = self.foreign.min(queue);
         let excess = queue.saturating_sub(TARGET + 2 * self.foreign);
+        // Between bursts the queue is empty, however full they make it.
+        let is_bursty = round.was_starved && is_long(least);
+        let has_queued = round.arrived > 2 * INITIAL_WINDOW
+            && round.most_queue > queue + (least / 8).max(SHORTEST_ROUND);
         self.phase = match (self.phase, self.slack) {
             (Phase::Draining, _) => Phase::Listening(queue),
             (Phase::Listening(earlier), _) => {
                 self.foreign = queue.min(earlier).saturating_sub(EMPTY);
                 Phase::Steady(0, false)
             }
-            (_, None) if excess > 0 && round.was_full => {
+            (_, None) if (excess > 0 && round.was_full) || (is_bursty && has_queued) => {
                 self.slack = Some(LEAST_SLACK);
                 Phase::Steady(ROUNDS_BETWEEN_DRAINS - 1, false)
             }
             (_, None) => Phase::Steady(0, false),
             (Phase::Steady(_, has_grown), Some(slack)) if queue < EMPTY => {
-                let grows = round.was_full && !has_grown;
+                let grows = round.was_full && !has_grown && !is_bursty;
                 if grows {
                     self.slack = Some((slack + slack / 2).min(most_slack(least)));
                 }
@@ -187,4 +211,9 @@ impl Congestion {
 /// With this much, the window doubles in each round.
 fn most_slack(least: Micros) -> Micros {
     least.max(AMPLE_SLACK)
+}
+
+/// On a shorter path a burst is too small to matter, and the ends' own pauses look like a queue.
+fn is_long(least: Micros) -> bool {
+    least >= SHORTEST_ROUND
 }

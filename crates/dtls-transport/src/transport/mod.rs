@@ -282,9 +282,15 @@ impl Transport {
         }))
     }
 
+    /// Whether the streams have run dry within the last round trip.
+    #[inline]
+    fn is_starved(&self) -> bool {
+        self.flight.progress.bytes < self.starved_until
+    }
+
     #[inline]
     fn note_sent(&mut self, len: usize, is_mtu_probe: bool) {
-        let is_starved = self.flight.progress.bytes < self.starved_until;
+        let is_starved = self.is_starved();
         self.flight.push(self.now, len, is_starved, is_mtu_probe);
         self.pacer.spend(len);
         self.last_sent = self.now;
@@ -312,8 +318,9 @@ impl Transport {
     #[inline]
     fn least_urgency(&mut self) -> Option<Urgency> {
         let window = self.congestion.window;
-        self.pacer
-            .advance(self.now, window, self.round_trip.smoothed);
+        let is_starved = self.is_starved();
+        let rate = || self.congestion.pace(&self.round_trip, is_starved);
+        self.pacer.advance(self.now, rate);
         let (crowding, haste) = (
             (self.flight.bytes + 1).saturating_sub(window),
             self.pacer.overdraft(),

@@ -16,15 +16,14 @@ pub(super) struct Pacer {
 }
 
 impl Pacer {
-    /// It runs a little fast, so that the window decides.
+    /// Goes on at `rate`, which is asked for only if time has passed.
     #[inline]
-    pub(super) fn advance(&mut self, now: Micros, window: usize, round_trip: Micros) {
+    pub(super) fn advance(&mut self, now: Micros, rate: impl FnOnce() -> u64) {
         if now > self.since || self.rate == 0 {
             self.debt = self
                 .debt
                 .saturating_sub(self.rate.saturating_mul(now - self.since) / SECOND);
-            self.rate = (window as u64 * 5 / 4 * SECOND / round_trip.max(1)).max(1);
-            self.since = now;
+            (self.rate, self.since) = (rate().max(1), now);
         }
     }
 

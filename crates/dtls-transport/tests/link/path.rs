@@ -1,13 +1,19 @@
 //! What the link as a whole learns of its path.
 
+use std::collections::VecDeque;
+
 use dtls_transport::Error;
 
 use super::*;
 
 /// Goodput, and a quiet stream's delays beside the busy ones, sorted.
-fn measure(
+fn measure(pair: &mut Pair, busy: &[[StreamId; 2]], quiet: [StreamId; 2]) -> (f64, Vec<Duration>) {
+    measure_with(pair, |pair| pump(pair, busy), quiet)
+}
+
+fn measure_with(
     pair: &mut Pair,
-    busy: &[[StreamId; 2]],
+    mut pump: impl FnMut(&mut Pair) -> usize,
     [ours, theirs]: [StreamId; 2],
 ) -> (f64, Vec<Duration>) {
     let (start, mut bytes, mut delays) = (pair.now, 0, Vec::new());
@@ -16,7 +22,7 @@ fn measure(
         pair.links[0].write(ours, &[stamp.to_be_bytes(); 64].concat());
         // Few enough that a lost one delays few others.
         while pair.now < Duration::from_micros(stamp) + ms(53) {
-            bytes += pump(pair, busy);
+            bytes += pump(pair);
             for cell in read_all(&mut pair.links[1], theirs).as_chunks::<512>().0 {
                 delays.push(
                     pair.now
@@ -48,6 +54,45 @@ fn it_fills_a_lossy_path_and_keeps_its_queue_short() {
         let [median, p95] = [50, 95].map(|percent| delays[delays.len() * percent / 100]);
         println!("{streams} streams, loss {loss}: {rate:.2} Mbit/s, {median:?}, {p95:?}");
         assert!(rate > 18.3 && p95 < ms(60));
+    }
+}
+
+/// As a Tor circuit does: a loss stalls its SENDMEs, and then they all come at once.
+#[test]
+fn a_stream_that_sends_in_bursts_does_not_fill_the_queue() {
+    for (window, is_warm, least_rate) in [
+        (250_000, false, 10.0),
+        (150_000, true, 7.0),
+        (400_000, true, 14.5),
+    ] {
+        let mut pair = connect(Conditions {
+            loss: 0.01,
+            ..Conditions::default()
+        });
+        let (quiet, busy @ [ours, theirs]) = (open(&mut pair), open(&mut pair));
+        if is_warm {
+            goodput(&mut pair, &[busy], ms(3000));
+        }
+        while pair.now < ms(6000) {
+            pair.step(pair.now + ms(1)).unwrap();
+            read_all(&mut pair.links[1], theirs);
+        }
+        let (mut credit, mut returning) = (window, VecDeque::new());
+        let pump = |pair: &mut Pair| {
+            while let Some((_, bytes)) = returning.pop_front_if(|(due, _)| *due <= pair.now) {
+                credit += bytes;
+            }
+            let room = pair.links[0].room(ours).min(credit);
+            pair.links[0].write(ours, &vec![0; room]);
+            credit -= room;
+            let bytes = pump(pair, &[]) + read_all(&mut pair.links[1], theirs).len();
+            returning.push_back((pair.now + ms(60), bytes));
+            bytes
+        };
+        let (rate, delays) = measure_with(&mut pair, pump, quiet);
+        let p95 = delays[delays.len() * 95 / 100];
+        println!("a window of {window}: {rate:.2} Mbit/s, {p95:?}");
+        assert!(rate > least_rate && p95 < ms(60));
     }
 }
 
