@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use dtls_transport::{Endpoint, Token};
 use rand::rngs::StdRng;
+use tor_cell::chancell::RawCellBody;
 use tor_cell::relaycell::StreamId;
 
 use crate::channel::{ChannelKey, Spares};
@@ -24,6 +25,9 @@ use crate::{Command, Config, Directory, Job, Keys, Notice, Now, Statistics};
 
 /// Jobs that may be out before new circuits and connections are refused: a second or two of work.
 const MAX_JOBS: usize = 2048;
+
+/// For keys that no peer chooses. The host could make its own collide, and slow only itself.
+pub(crate) type QuickMap<K, V> = HashMap<K, V, foldhash::fast::FixedState>;
 
 /// A deadline too exact for the periodic sweep.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,9 +51,11 @@ pub(crate) struct Context {
     /// Made when DTLS is first turned on.
     pub(crate) endpoint: Option<Endpoint>,
     /// The channel of each DTLS session.
-    pub(crate) sessions: HashMap<Token, ChannelKey>,
+    pub(crate) sessions: QuickMap<Token, ChannelKey>,
     /// Scratch space for datagrams.
     pub(crate) train: Vec<u8>,
+    /// And for cells that start here.
+    pub(crate) bodies: Vec<RawCellBody>,
     pub(crate) resolver: Resolver,
     pub(crate) desk: Desk,
     pub(crate) onion_descriptors: OnionDescriptors,
@@ -81,8 +87,9 @@ impl Context {
             params: Arc::default(),
             sockets: Sockets::default(),
             endpoint: None,
-            sessions: HashMap::new(),
+            sessions: QuickMap::default(),
             train: Vec::new(),
+            bodies: Vec::new(),
             resolver: Resolver::default(),
             desk: Desk::default(),
             timers: BTreeSet::new(),

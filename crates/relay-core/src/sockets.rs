@@ -1,12 +1,13 @@
 //! The relay's view of its TCP connections: who owns each, its credit, and bytes that wait.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use tor_cell::relaycell::StreamId;
 
 use crate::channel::ChannelKey;
+use crate::context::QuickMap;
 use crate::directory::Ticket;
 use crate::exit::EdgeKey;
 use crate::limits::memory::Age;
@@ -52,7 +53,7 @@ pub(crate) struct Socket {
 /// Also the queue of commands, most of which are about sockets.
 #[derive(Default)]
 pub(crate) struct Sockets {
-    table: HashMap<ConnId, Socket>,
+    table: QuickMap<ConnId, Socket>,
     last_id: u64,
     /// Those that may have something to send.
     scheduled: VecDeque<ConnId>,

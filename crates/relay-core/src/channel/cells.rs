@@ -7,10 +7,12 @@ use tor_cell::chancell::{ChanCmd, RawCellBody};
 
 use crate::context::Context;
 use crate::limits::memory;
-use crate::link::{CELL_LEN, RawCell};
+use crate::link::{CELL_LEN, RawCell, copy_cell};
 
 /// The spare blocks that outlive an audit: one batch's worth.
 const KEPT: usize = 512;
+/// Closing the gap in a queue is quicker unless that is so many times longer than the gap.
+const MOVED_WHOLE: usize = 32;
 
 struct Queued {
     cell: RawCell,
@@ -25,6 +27,15 @@ struct Queued {
 pub(crate) struct Spares(Vec<Box<Queued>>);
 
 impl Spares {
+    /// Brings them up to `count`, and gives the size of the new ones.
+    #[cold]
+    fn make(&mut self, count: usize) -> usize {
+        let (cell, since, missing) = ([0; CELL_LEN], 0, count - self.0.len());
+        self.0
+            .resize_with(count, || Box::new(Queued { cell, since }));
+        missing * size_of::<Queued>()
+    }
+
     /// Frees most of them, and gives what the rest count for.
     pub(crate) fn trim(&mut self) -> usize {
         self.0.truncate(KEPT);
@@ -47,27 +58,32 @@ impl Cells {
         self.0.is_empty()
     }
 
-    /// Adds a cell and lends its body, **all of which has to be written**: it has an older cell's.
     #[inline]
     pub(super) fn push(
         &mut self,
         cx: &mut Context,
         circuit_id: u32,
         command: ChanCmd,
-    ) -> &mut RawCellBody {
-        let mut queued = cx.spares.0.pop().unwrap_or_else(|| {
-            cx.budget.queue(size_of::<Queued>());
-            let (cell, since) = ([0; CELL_LEN], 0);
-            Box::new(Queued { cell, since })
-        });
-        if self.0.len() == self.0.capacity() {
-            cx.budget.queue(self.0.len().max(2) * size_of::<usize>());
+        bodies: &[RawCellBody],
+    ) {
+        if cx.spares.0.len() < bodies.len() {
+            cx.budget.queue(cx.spares.make(bodies.len()));
         }
-        queued.since = cx.now.monotonic().as_secs() as u32;
-        let [a, b, c, d, kind, body @ ..] = &mut self.0.push_back_mut(queued).cell;
-        [*a, *b, *c, *d] = circuit_id.to_be_bytes();
-        *kind = command.into();
-        body
+        let (spares, now) = (&mut cx.spares.0, cx.now.monotonic().as_secs() as u32);
+        let first = spares.len() - bodies.len();
+        for (queued, from) in spares[first..].iter_mut().zip(bodies) {
+            let Queued { cell, since } = &mut **queued;
+            let [a, b, c, d, kind, body @ ..] = cell;
+            *since = now;
+            [*a, *b, *c, *d] = circuit_id.to_be_bytes();
+            *kind = command.into();
+            copy_cell(body, from);
+        }
+        let capacity = self.0.capacity();
+        self.0.extend(spares.drain(first..));
+        if self.0.capacity() > capacity {
+            cx.budget.queue(self.0.capacity() * size_of::<usize>());
+        }
     }
 
     pub(super) fn append(&mut self, mut other: Self) {
@@ -84,15 +100,29 @@ impl Cells {
     #[inline]
     pub(super) fn discard(&mut self, spares: &mut Spares, limit: usize) -> usize {
         let count = self.0.len().min(limit);
-        spares.0.extend(self.0.drain(..count));
+        if self.0.len() > MOVED_WHOLE * count {
+            spares.0.extend(self.0.drain(..count));
+        } else {
+            // A vector's items move in one copy, and a ring's one by one.
+            let mut all = Vec::from(std::mem::take(&mut self.0));
+            spares.0.extend(all.drain(..count));
+            self.0 = all.into();
+        }
         count
     }
 
     /// Moves up to `limit` of the oldest to `out`, and says how many.
     #[inline]
     pub(super) fn take(&mut self, spares: &mut Spares, limit: usize, out: &mut Vec<u8>) -> usize {
-        self.peek(limit)
-            .for_each(|cell| out.extend_from_slice(cell));
+        let start = out.len();
+        out.resize(start + self.len().min(limit) * CELL_LEN, 0);
+        let mut places = out[start..].as_chunks_mut::<CELL_LEN>().0.iter_mut();
+        let (front, back) = self.0.as_slices();
+        for part in [front, back] {
+            for (queued, place) in part.iter().zip(&mut places) {
+                copy_cell(place, &queued.cell);
+            }
+        }
         self.discard(spares, limit)
     }
 

@@ -123,8 +123,6 @@ pub(crate) struct Channel {
     state: State,
     /// Peers choose these ids, so the hash has to resist collisions.
     circuits: HashMap<u32, (QueueKey, Attachment)>,
-    /// Cells come in runs, which this spares the hash.
-    last_found: Option<(u32, Attachment)>,
     /// The DTLS session with a relay, once either end has offered one.
     upgrade: Option<Box<Upgrade>>,
     outbox: Outbox,
@@ -188,7 +186,6 @@ impl Channel {
             is_vetted: false,
             state,
             circuits: HashMap::new(),
-            last_found: None,
             upgrade: None,
             outbox: Outbox::default(),
             padding: Padding::default(),
@@ -305,11 +302,8 @@ impl Channel {
     }
 
     #[inline]
-    pub(crate) fn find(&mut self, circuit_id: u32) -> Option<Attachment> {
-        if self.last_found.is_none_or(|(id, _)| id != circuit_id) {
-            self.last_found = Some((circuit_id, self.circuits.get(&circuit_id)?.1));
-        }
-        self.last_found.map(|(_, attachment)| attachment)
+    pub(crate) fn find(&self, circuit_id: u32) -> Option<Attachment> {
+        Some(self.circuits.get(&circuit_id)?.1)
     }
 
     /// Whether the peer may name a new circuit so. Whoever dialled has the upper half of the ids,

@@ -144,19 +144,19 @@ impl Outbox {
         moved
     }
 
-    /// As [`Cells::push`], unless the queue already holds `limit`.
+    /// Adds none if the queue would then hold more than `limit`.
     #[inline]
     pub(super) fn push(
         &mut self,
         cx: &mut Context,
         key: QueueKey,
-        command: ChanCmd,
+        (command, bodies): (ChanCmd, &[RawCellBody]),
         limit: usize,
-    ) -> Option<&mut RawCellBody> {
+    ) -> Option<()> {
         let queue = self
             .queues
             .get_mut(key)
-            .filter(|queue| queue.cells.len() < limit)?;
+            .filter(|queue| queue.cells.len() + bodies.len() <= limit)?;
         let circuit_id = match queue.slot {
             Slot::Id(id) => {
                 self.listed += queue.list(key, &mut self.waiting);
@@ -167,7 +167,8 @@ impl Outbox {
                 0
             }
         };
-        Some(queue.cells.push(cx, circuit_id, command))
+        queue.cells.push(cx, circuit_id, command, bodies);
+        Some(())
     }
 
     pub(super) fn push_urgent(
@@ -177,7 +178,8 @@ impl Outbox {
         command: ChanCmd,
         body: &RawCellBody,
     ) {
-        *self.urgent.push(cx, id, command) = *body;
+        self.urgent
+            .push(cx, id, command, std::slice::from_ref(body));
     }
 
     #[inline]
@@ -298,9 +300,8 @@ mod tests {
 
     fn fill(outbox: &mut Outbox, queue: QueueKey, cells: usize) {
         let cx = &mut Context::new(config(0), keys(0), at(0));
-        for _ in 0..cells {
-            outbox.push(cx, queue, ChanCmd::RELAY, usize::MAX).unwrap();
-        }
+        let run = (ChanCmd::RELAY, &vec![[0; _]; cells][..]);
+        outbox.push(cx, queue, run, usize::MAX).unwrap();
     }
 
     fn pop_ids(outbox: &mut Outbox, limit: usize) -> Vec<u8> {

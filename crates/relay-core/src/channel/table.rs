@@ -209,7 +209,6 @@ impl Channels {
         match channel.outbox.close(port.queue, flush, link) {
             Some(Slot::Id(id)) => {
                 channel.circuits.remove(&id);
-                channel.last_found = None;
                 if let Some(corridor) = channel.corridor() {
                     corridor.held.remove(&id);
                 }
@@ -237,30 +236,17 @@ impl Channels {
         command: ChanCmd,
         body: &RawCellBody,
     ) -> Result<(), DestroyReason> {
-        *self.add_cell(cx, port, command)? = *body;
-        Ok(())
+        self.push_run(cx, port, command, std::slice::from_ref(body))
     }
 
-    /// Queues a cell, and lends its zeroed body to be filled in.
-    #[inline]
-    pub(crate) fn push_blank(
+    /// Queues one cell or more.
+    pub(crate) fn push_run(
         &mut self,
         cx: &mut Context,
         port: Port,
         command: ChanCmd,
-    ) -> Result<&mut RawCellBody, DestroyReason> {
-        let body = self.add_cell(cx, port, command)?;
-        body.fill(0);
-        Ok(body)
-    }
-
-    #[inline]
-    fn add_cell(
-        &mut self,
-        cx: &mut Context,
-        port: Port,
-        command: ChanCmd,
-    ) -> Result<&mut RawCellBody, DestroyReason> {
+        bodies: &[RawCellBody],
+    ) -> Result<(), DestroyReason> {
         let channel = self
             .table
             .get_mut(port.channel)
@@ -279,7 +265,7 @@ impl Channels {
         } as usize;
         channel
             .outbox
-            .push(cx, port.queue, command, limit)
+            .push(cx, port.queue, (command, bodies), limit)
             .ok_or(DestroyReason::RESOURCELIMIT)
     }
 

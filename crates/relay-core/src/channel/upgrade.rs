@@ -1,6 +1,5 @@
 //! A channel's DTLS session, from the offer to its end. TLS stays open beside it throughout.
 
-use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -13,7 +12,7 @@ use super::offer::Proposal;
 use super::outbox::QueueKey;
 use super::{Attachment, Channel, ChannelKey};
 use crate::circuit::CircuitKey;
-use crate::context::{Context, Timer};
+use crate::context::{Context, QuickMap, Timer};
 use crate::job::Work;
 use crate::limits::memory;
 use crate::link::CELL_LEN;
@@ -36,7 +35,7 @@ pub(super) struct Upgrade {
     token: Option<Token>,
     /// For the responder, `None` until the first genuine datagram.
     peer: Option<SocketAddr>,
-    streams: HashMap<StreamId, (QueueKey, Attachment)>,
+    streams: QuickMap<StreamId, (QueueKey, Attachment)>,
     /// The most that the link has held since the last audit.
     counted: usize,
     timer: Option<Duration>,

@@ -76,7 +76,7 @@ impl<'a> Message<'a> {
     }
 }
 
-/// Writes a message into a zeroed cell. `fill` writes the body and gives its length.
+/// Writes a message over all of a cell. `fill` writes the body and gives its length.
 #[inline]
 pub(crate) fn write(
     format: Format,
@@ -86,6 +86,7 @@ pub(crate) fn write(
     rng: &mut impl Rng,
     fill: impl FnOnce(&mut [u8]) -> usize,
 ) {
+    cell[..CELL_DATA_LEN - Format::V1.capacity(true)].fill(0);
     let (header, room) = cell.split_at_mut(CELL_DATA_LEN - format.capacity(stream.is_some()));
     let len = fill(room);
     let (command_at, stream_at, len_at) = match format {
@@ -97,7 +98,9 @@ pub(crate) fn write(
     if stream.is_some() {
         header[stream_at..][..2].copy_from_slice(&StreamId::get_or_zero(stream).to_be_bytes());
     }
-    if let Some(padding) = room.get_mut(len + ZEROS..) {
+    if let Some(rest @ [_, ..]) = room.get_mut(len..) {
+        let (zeros, padding) = rest.split_at_mut(ZEROS.min(rest.len()));
+        zeros.fill(0);
         rng.fill_bytes(padding);
     }
 }

@@ -9,6 +9,7 @@ mod padding;
 mod passage;
 mod vegas;
 
+use std::io::Read;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use rand::RngExt;
 use slotmap::SlotMap;
 use tor_cell::chancell::msg::{Created2, DestroyReason};
 use tor_cell::chancell::{ChanCmd, ChanMsg, RawCellBody};
-use tor_cell::relaycell::msg::{Sendme, SendmeTag};
+use tor_cell::relaycell::msg::Sendme;
 use tor_cell::relaycell::{RelayCmd, RelayMsg, StreamId};
 use tor_llcrypto::pk::ed25519::Ed25519Identity;
 use tor_llcrypto::pk::rsa::RsaIdentity;
@@ -176,7 +177,36 @@ impl Circuit {
             .is_some_and(|hop| hop.congestion.awaits_sendme())
     }
 
-    /// Handles a cell other than DESTROY.
+    /// Sends on the first of some RELAY cells, as far as they are surely for other hops, and says how
+    /// many. The rest are as they came.
+    #[inline]
+    pub(crate) fn pass_on(
+        &mut self,
+        cx: &mut Context,
+        channels: &mut Channels,
+        from: Side,
+        bodies: &mut [RawCellBody],
+    ) -> Verdict<usize> {
+        let Next::Open(next) = self.next else {
+            return Ok(0);
+        };
+        let (onward, count) = match (&mut self.hop, from) {
+            (Some(hop), Side::Previous) => (next, hop.cipher.peel(&mut cx.key_cache, bodies)),
+            (Some(hop), Side::Next) => {
+                hop.cipher.encrypt(&mut cx.key_cache, bodies);
+                (self.previous, bodies.len())
+            }
+            // Only a passage has a next hop and no keys.
+            (None, Side::Previous) => (next, bodies.len()),
+            (None, Side::Next) => (self.previous, bodies.len()),
+        };
+        if count > 0 {
+            channels.push_run(cx, onward, ChanCmd::RELAY, &bodies[..count])?;
+        }
+        Ok(count)
+    }
+
+    /// Handles a cell, other than DESTROY, that [`Self::pass_on`] has not taken.
     #[inline]
     pub(crate) fn receive<'a>(
         &mut self,
@@ -191,11 +221,6 @@ impl Circuit {
                 .map(|()| Received::Nothing);
         };
         match (from, cell.command, self.next) {
-            (Side::Next, ChanCmd::RELAY, Next::Open(_)) => {
-                return self
-                    .pass_back(cx, channels, cell.body)
-                    .map(|()| Received::Nothing);
-            }
             (Side::Next, ChanCmd::CREATED2, Next::Extending(port)) => {
                 self.next = Next::Open(port);
                 let created: Created2 = decode_cell(cell.body)?;
@@ -243,7 +268,7 @@ impl Circuit {
         Ok(Received::Message(message))
     }
 
-    /// Adds our layer to a cell from further on, and sends it towards the client.
+    /// Adds our layer to a cell that has crossed a rendezvous, and sends it towards the client.
     #[inline]
     pub(crate) fn pass_back(
         &mut self,
@@ -255,7 +280,7 @@ impl Circuit {
             .as_mut()
             .ok_or(DestroyReason::INTERNAL)?
             .cipher
-            .encrypt(&mut cx.key_cache, body);
+            .encrypt(&mut cx.key_cache, std::slice::from_mut(body));
         channels.push(cx, self.previous, ChanCmd::RELAY, body)
     }
 
@@ -282,16 +307,17 @@ impl Circuit {
         stream: Option<StreamId>,
         bytes: &[u8],
     ) -> Verdict {
-        let hop = self.hop.as_ref().ok_or(DestroyReason::INTERNAL)?;
-        if bytes.len() > hop.cipher.format().capacity(stream.is_some()) {
+        let hop = self.hop.as_mut().ok_or(DestroyReason::INTERNAL)?;
+        let (format, mut body) = (hop.cipher.format(), [0; _]);
+        if bytes.len() > format.capacity(stream.is_some()) {
             return Err(DestroyReason::PROTOCOL);
         }
-        let fill = |room: &mut [u8]| {
+        message::write(format, &mut body, command, stream, &mut cx.rng, |room| {
             room[..bytes.len()].copy_from_slice(bytes);
             bytes.len()
-        };
-        self.originate(cx, channels, command, stream, fill)
-            .map(drop)
+        });
+        hop.cipher.originate(&mut cx.key_cache, &mut body);
+        channels.push(cx, self.previous, ChanCmd::RELAY, &body)
     }
 
     /// How many DATA cells may be sent now.
@@ -306,55 +332,52 @@ impl Circuit {
         }
     }
 
-    /// Sends one DATA cell, which `fill` writes where it will be encrypted.
-    #[inline]
+    /// Sends up to `limit` DATA cells from the start of `data`, which is not empty and lies in two
+    /// pieces. Gives the number of cells, and of bytes.
     pub(crate) fn send_data(
         &mut self,
         cx: &mut Context,
         channels: &mut Channels,
         stream: StreamId,
-        fill: impl FnOnce(&mut [u8]) -> usize,
-    ) -> Verdict {
-        let needs_gap = self
-            .hop
-            .as_ref()
-            .is_some_and(|hop| hop.full_cells_left == 0 && hop.cipher.format() == Format::V0);
-        let mut has_gap = false;
-        let tag = self.originate(cx, channels, RelayCmd::DATA, Some(stream), |room| {
-            let usable = room.len() - if needs_gap { RANDOM_GAP } else { 0 };
-            let len = fill(&mut room[..usable]);
-            has_gap = len + RANDOM_GAP <= room.len();
-            len
-        })?;
+        (mut front, mut back): (&[u8], &[u8]),
+        limit: usize,
+    ) -> Verdict<(usize, usize)> {
         let hop = self.hop.as_mut().ok_or(DestroyReason::INTERNAL)?;
-        hop.congestion.data_sent(cx.now, tag);
-        hop.full_cells_left = match has_gap {
-            true => cx.rng.random_range(50..100),
-            false => hop.full_cells_left.saturating_sub(1),
-        };
-        Ok(())
-    }
-
-    #[inline]
-    fn originate(
-        &mut self,
-        cx: &mut Context,
-        channels: &mut Channels,
-        command: RelayCmd,
-        stream: Option<StreamId>,
-        fill: impl FnOnce(&mut [u8]) -> usize,
-    ) -> Verdict<SendmeTag> {
-        let hop = self.hop.as_mut().ok_or(DestroyReason::INTERNAL)?;
-        let body = channels.push_blank(cx, self.previous, ChanCmd::RELAY)?;
-        message::write(
-            hop.cipher.format(),
-            body,
-            command,
-            stream,
-            &mut cx.rng,
-            fill,
-        );
-        Ok(hop.cipher.originate(&mut cx.key_cache, body))
+        let (format, waiting) = (hop.cipher.format(), front.len() + back.len());
+        let mut bodies = std::mem::take(&mut cx.bodies);
+        bodies.resize(bodies.len().max(limit), [0; _]);
+        let mut cells = 0;
+        for body in &mut bodies[..limit] {
+            let needs_gap = hop.full_cells_left == 0 && format == Format::V0;
+            let mut has_gap = false;
+            let fill = |room: &mut [u8]| {
+                let usable = room.len() - if needs_gap { RANDOM_GAP } else { 0 };
+                let mut len = front.read(&mut room[..usable]).unwrap_or(0);
+                if front.is_empty() {
+                    front = std::mem::take(&mut back);
+                    len += front.read(&mut room[len..usable]).unwrap_or(0);
+                }
+                has_gap = len + RANDOM_GAP <= room.len();
+                len
+            };
+            let (command, rng) = (RelayCmd::DATA, &mut cx.rng);
+            message::write(format, body, command, Some(stream), rng, fill);
+            hop.full_cells_left = match has_gap {
+                true => cx.rng.random_range(50..100),
+                false => hop.full_cells_left.saturating_sub(1),
+            };
+            cells += 1;
+            if front.is_empty() {
+                break;
+            }
+        }
+        for body in &mut bodies[..cells] {
+            let tag = hop.cipher.originate(&mut cx.key_cache, body);
+            hop.congestion.data_sent(cx.now, tag);
+        }
+        let verdict = channels.push_run(cx, self.previous, ChanCmd::RELAY, &bodies[..cells]);
+        cx.bodies = bodies;
+        verdict.map(|()| (cells, waiting - front.len() - back.len()))
     }
 }
 

@@ -71,11 +71,24 @@ impl Flow {
         }
     }
 
-    /// We have sent a cell with `len` bytes.
+    /// How many cells may be sent, if there is no [`Self::wait`].
     #[inline]
-    pub(super) fn packaged(&mut self, now: Now, len: usize) {
+    pub(super) fn allowance(&self, now: Now) -> usize {
         match self {
-            Self::Windows { may_send, .. } => *may_send = may_send.saturating_sub(1),
+            Self::Windows { may_send, .. } => *may_send as usize,
+            Self::Signals(sender, _) => sender.rate.map_or(usize::MAX, |rate| {
+                let ahead = sender.paid_until.saturating_sub(now.monotonic());
+                let millis = PACING_BURST.saturating_sub(ahead).as_millis() as usize;
+                millis.saturating_mul(rate.get() as usize) / DATA_LEN + 1
+            }),
+        }
+    }
+
+    /// We have sent so many cells, with `len` bytes in all.
+    #[inline]
+    pub(super) fn packaged(&mut self, now: Now, cells: usize, len: usize) {
+        match self {
+            Self::Windows { may_send, .. } => *may_send = may_send.saturating_sub(cells as u32),
             Self::Signals(
                 Sender {
                     rate: Some(rate),

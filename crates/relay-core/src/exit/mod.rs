@@ -242,7 +242,7 @@ impl Edge {
         Ok((allowance > 0 || !is_data).then_some((self.circuit, allowance)))
     }
 
-    /// Sends up to `limit` of a stream's cells, and says how many.
+    /// Sends up to `limit` cells of a stream that may send, and says how many.
     fn send_data(
         &mut self,
         cx: &mut Context,
@@ -252,13 +252,11 @@ impl Edge {
         limit: usize,
     ) -> Verdict<u64> {
         let stream = self.streams.get_mut(&id).ok_or(DestroyReason::INTERNAL)?;
-        let (now, before, mut cells) = (cx.now, stream.waiting(), 0);
-        while cells < limit && stream.may_send(now) {
-            circuit.send_data(cx, channels, id, |room| stream.take(now, room))?;
-            cells += 1;
-        }
+        let limit = limit.min(stream.flow.allowance(cx.now));
+        let (cells, bytes) = circuit.send_data(cx, channels, id, stream.unsent(), limit)?;
+        stream.sent(cx.now, cells, bytes);
         if stream.conn.is_some() {
-            cx.meter.count_read(before - stream.waiting());
+            cx.meter.count_read(bytes);
         }
         Ok(cells as u64)
     }

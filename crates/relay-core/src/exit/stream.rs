@@ -1,7 +1,6 @@
 //! One stream: where it stands, and the bytes that wait for the client.
 
 use std::collections::VecDeque;
-use std::io::Read;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -146,17 +145,18 @@ impl Stream {
         self.waiting() > 0 && self.flow.wait(now) == Some(Duration::ZERO)
     }
 
-    /// Fills one cell, and says with how many bytes.
+    /// The bytes that wait for the client.
     #[inline]
-    pub(super) fn take(&mut self, now: Now, room: &mut [u8]) -> usize {
-        let len = room.len().min(self.from_destination.len());
-        let len = self
-            .from_destination
-            .read_exact(&mut room[..len])
-            .map_or(0, |()| len);
-        self.age.took(now, len, self.from_destination.len());
-        self.flow.packaged(now, len);
-        len
+    pub(super) fn unsent(&self) -> (&[u8], &[u8]) {
+        self.from_destination.as_slices()
+    }
+
+    /// The first of those have gone.
+    #[inline]
+    pub(super) fn sent(&mut self, now: Now, cells: usize, bytes: usize) {
+        self.from_destination.drain(..bytes);
+        self.age.took(now, bytes, self.from_destination.len());
+        self.flow.packaged(now, cells, bytes);
     }
 
     pub(super) fn is_overdue(&self, now: Now) -> bool {

@@ -9,6 +9,15 @@ pub(crate) const CELL_LEN: usize = 5 + CELL_DATA_LEN;
 
 pub(crate) type RawCell = [u8; CELL_LEN];
 
+/// Copies a cell or its body, in pieces so small that the compiler calls no function for them.
+#[inline(always)]
+pub(crate) fn copy_cell<const N: usize>(to: &mut [u8; N], from: &[u8; N]) {
+    const PIECE: usize = 128;
+    for at in (0..N.div_ceil(PIECE)).map(|piece| (piece * PIECE).min(N - PIECE)) {
+        to[at..at + PIECE].copy_from_slice(&from[at..at + PIECE]);
+    }
+}
+
 /// Joins the one item that is split between two deliveries. All others are used in place.
 #[derive(Default)]
 pub(super) struct Reassembler {
@@ -72,6 +81,17 @@ pub(crate) struct Cell<'a> {
     pub(crate) body: &'a mut RawCellBody,
 }
 
+impl<'a> From<&'a mut RawCell> for Cell<'a> {
+    #[inline]
+    fn from([a, b, c, d, command, body @ ..]: &'a mut RawCell) -> Self {
+        Self {
+            circuit_id: u32::from_be_bytes([*a, *b, *c, *d]),
+            command: (*command).into(),
+            body,
+        }
+    }
+}
+
 /// Reads the cells of an open channel.
 #[derive(Default)]
 pub(crate) struct CellReader {
@@ -92,6 +112,17 @@ impl CellReader {
             let skipped = self.skip.min(input.len());
             self.skip -= skipped;
             input = &mut input[skipped..];
+            if self.cells.partial.is_empty() {
+                let mut whole = 0;
+                for cell in input.as_chunks_mut().0.iter_mut().map(Cell::from) {
+                    if cell.command.is_var_cell() {
+                        break;
+                    }
+                    each(cell)?;
+                    whole += CELL_LEN;
+                }
+                input = &mut input[whole..];
+            }
             if input.is_empty() {
                 return Ok(());
             }
@@ -114,12 +145,10 @@ impl CellReader {
                             _ => Ok(()),
                         }
                     }
-                    [a, b, c, d, command, body @ ..] => each(Cell {
-                        circuit_id: u32::from_be_bytes([*a, *b, *c, *d]),
-                        command: (*command).into(),
-                        body: body.try_into().map_err(|_| LinkError::BadRecord)?,
-                    }),
-                    _ => Err(LinkError::BadRecord),
+                    _ => match <&mut RawCell>::try_from(item) {
+                        Ok(cell) => each(cell.into()),
+                        Err(_) => Err(LinkError::BadRecord),
+                    },
                 },
             )?;
         }

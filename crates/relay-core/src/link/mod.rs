@@ -19,7 +19,7 @@ use tor_llcrypto::d::Sha256;
 use tor_llcrypto::pk::ed25519::Ed25519Identity;
 use tor_llcrypto::pk::rsa::{self, RsaIdentity};
 
-pub(crate) use framing::{CELL_LEN, Cell, CellReader, RawCell, encode_fixed};
+pub(crate) use framing::{CELL_LEN, Cell, CellReader, RawCell, copy_cell, encode_fixed};
 pub(crate) use handshake::{Handshake, Link, Progress, Step, StepOutcome};
 pub(crate) use negotiation::Peer;
 #[cfg(any(test, feature = "testing"))]

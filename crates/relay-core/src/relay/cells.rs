@@ -1,12 +1,12 @@
 //! A cell's way in: from its TLS record to its circuit, and on to a stream.
 
 use slotmap::SlotMap;
-use tor_cell::chancell::ChanCmd;
 use tor_cell::chancell::msg::DestroyReason;
+use tor_cell::chancell::{CELL_DATA_LEN, ChanCmd, RawCellBody};
 use tor_cell::relaycell::RelayCmd;
 use tor_cell::relaycell::msg::ConfluxLink;
 
-use super::Relay;
+use super::{Relay, Tray};
 use crate::channel::{Attachment, ChannelKey, Inbound, Slot};
 use crate::circuit::{
     Circuit, CircuitKey, Created, Message, Onionskin, Received, Source, Verdict, answer_fast,
@@ -38,8 +38,26 @@ impl Relay {
         channel.count(Direction::Read, ciphertext.len());
         let Inbound { records, cells } = &mut *inbound;
         let held = records.held();
-        let mut read = |plaintext: &mut [u8]| cells.feed(plaintext, |cell| self.cell(key, cell));
+        let mut tray = self.tray.take().unwrap_or_default();
+        let mut read = |plaintext: &mut [u8]| {
+            let (relay, tray) = (&mut *self, &mut *tray);
+            cells.feed(
+                plaintext,
+                #[inline(always)]
+                move |cell| {
+                    if cell.command != ChanCmd::RELAY {
+                        relay.empty_tray(key, tray);
+                        return relay.cell(key, cell);
+                    } else if tray.add(cell.circuit_id, cell.body) {
+                        relay.empty_tray(key, tray);
+                    }
+                    Ok(())
+                },
+            )
+        };
         let outcome = read(plaintext).and_then(|()| records.feed(ciphertext, read));
+        self.empty_tray(key, &mut tray);
+        self.tray = Some(tray);
         self.cx.budget.queue(records.held().saturating_sub(held));
         match (outcome, self.channels.get_mut(key)) {
             (Ok(()), Some(channel)) => channel.return_inbound(&mut self.cx, key, inbound),
@@ -47,21 +65,37 @@ impl Relay {
         }
     }
 
+    #[inline(never)]
+    fn empty_tray(&mut self, key: ChannelKey, tray: &mut Tray) {
+        tray.empty(|id, bodies| self.run_from_channel(key, id, ChanCmd::RELAY, bodies));
+    }
+
     #[inline]
+    fn run_from_channel(
+        &mut self,
+        key: ChannelKey,
+        circuit_id: u32,
+        command: ChanCmd,
+        bodies: &mut [RawCellBody],
+    ) {
+        let channel = self.channels.get_mut(key);
+        // With no such circuit, the cells have crossed our DESTROY.
+        if let Some(attachment) = channel.and_then(|channel| channel.find(circuit_id)) {
+            match self.take_run(attachment, command, bodies) {
+                Ok(()) => self.cx.meter.count_read(bodies.len() * CELL_LEN),
+                Err(reason) => self.close_circuit(attachment.circuit, reason, None),
+            }
+        }
+    }
+
+    /// Takes a cell other than RELAY.
+    #[inline(never)]
     fn cell(&mut self, key: ChannelKey, cell: Cell<'_>) -> Result<(), LinkError> {
         let channel = self.channels.get_mut(key).ok_or(LinkError::Closed)?;
         match cell.command {
-            ChanCmd::RELAY
-            | ChanCmd::RELAY_EARLY
-            | ChanCmd::CREATED
-            | ChanCmd::CREATED_FAST
-            | ChanCmd::CREATED2 => {
-                // With no such circuit, the cell has crossed our DESTROY.
-                if let Some(attachment) = channel.find(cell.circuit_id)
-                    && let Err(reason) = self.circuit_cell(attachment, cell)
-                {
-                    self.close_circuit(attachment.circuit, reason, None);
-                }
+            ChanCmd::RELAY_EARLY | ChanCmd::CREATED | ChanCmd::CREATED_FAST | ChanCmd::CREATED2 => {
+                let bodies = std::slice::from_mut(cell.body);
+                self.run_from_channel(key, cell.circuit_id, cell.command, bodies);
             }
             ChanCmd::DESTROY => {
                 if let Some(Attachment { circuit, side }) = channel.find(cell.circuit_id) {
@@ -90,16 +124,50 @@ impl Relay {
         Ok(())
     }
 
-    /// Takes a cell that has come from the network.
+    /// Takes cells of one circuit, each of which ends in its command and its body. It spoils them.
     #[inline]
-    pub(super) fn circuit_cell(&mut self, attachment: Attachment, cell: Cell<'_>) -> Verdict {
-        self.take_cell(attachment, cell)?;
-        self.cx.meter.count_read(CELL_LEN);
+    pub(super) fn take_cells<const N: usize>(
+        &mut self,
+        attachment: Attachment,
+        cells: &mut [[u8; N]],
+    ) -> Verdict {
+        let head = N - CELL_DATA_LEN;
+        for run in cells.chunk_by_mut(|one, next| one[head - 1] == next[head - 1]) {
+            let (command, count) = (run[0][head - 1].into(), run.len());
+            let bytes = run.as_flattened_mut();
+            for at in 0..count {
+                bytes.copy_within(at * N + head..(at + 1) * N, at * CELL_DATA_LEN);
+            }
+            self.take_run(attachment, command, &mut bytes.as_chunks_mut().0[..count])?;
+        }
         Ok(())
     }
 
+    /// Takes cells of one circuit that have one command.
+    fn take_run(
+        &mut self,
+        attachment @ Attachment { circuit, side }: Attachment,
+        command: ChanCmd,
+        bodies: &mut [RawCellBody],
+    ) -> Verdict {
+        let passed = match self.circuits.get_mut(circuit) {
+            Some(circuit) if command == ChanCmd::RELAY => {
+                circuit.pass_on(&mut self.cx, &mut self.channels, side, bodies)?
+            }
+            _ => 0,
+        };
+        bodies[passed..].iter_mut().try_for_each(|body| {
+            let cell = Cell {
+                circuit_id: 0,
+                command,
+                body,
+            };
+            self.take_cell(attachment, cell)
+        })
+    }
+
     #[inline]
-    pub(super) fn take_cell(
+    fn take_cell(
         &mut self,
         Attachment { circuit: key, side }: Attachment,
         cell: Cell<'_>,

@@ -10,10 +10,10 @@ use tor_cell::chancell::msg::DestroyReason;
 
 use super::Relay;
 use crate::channel::{Attachment, Channel, ChannelKey, Ending, Port, STREAM_CELL_LEN, Side, Slot};
-use crate::circuit::CircuitKey;
+use crate::circuit::{CircuitKey, Verdict};
 use crate::context::Context;
 use crate::limits::Direction;
-use crate::link::Cell;
+use crate::link::{CELL_LEN, Cell};
 use crate::onion::Role;
 
 /// The cells that are taken from a stream at once.
@@ -212,14 +212,7 @@ impl Relay {
                 .link()?
                 .read(stream, cells.as_flattened_mut());
             self.cx.sockets.throttle.count_cells(len);
-            let verdict = cells.iter_mut().try_for_each(|[command, body @ ..]| {
-                let cell = Cell {
-                    circuit_id: 0,
-                    command: (*command).into(),
-                    body,
-                };
-                self.stream_cell(key, stream, &mut attachment, cell)
-            });
+            let verdict = self.stream_cells(key, stream, &mut attachment, cells);
             self.reading.cells = scratch;
             let channel = self.channels.get_mut(key)?;
             // The stream's window may have moved.
@@ -233,25 +226,30 @@ impl Relay {
     }
 
     #[inline]
-    fn stream_cell(
+    fn stream_cells(
         &mut self,
         key: ChannelKey,
         stream: StreamId,
         attachment: &mut Option<Attachment>,
-        cell: Cell<'_>,
-    ) -> Result<(), DestroyReason> {
-        match (*attachment, cell.command) {
-            (Some(attachment), _) => self.circuit_cell(attachment, cell),
-            (None, ChanCmd::CREATE2) => {
+        mut cells: &mut [[u8; STREAM_CELL_LEN]],
+    ) -> Verdict {
+        if attachment.is_none()
+            && let Some([command, body @ ..]) = cells.split_off_first_mut()
+        {
+            let cell = Cell {
+                circuit_id: 0,
+                command: (*command).into(),
+                body,
+            };
+            if cell.command == ChanCmd::CREATE2 {
                 self.create(key, Slot::Stream(stream), cell)?;
-                *attachment = self
-                    .channels
-                    .get_mut(key)
-                    .and_then(|channel| channel.find_stream(stream));
-                Ok(())
+                let channel = self.channels.get_mut(key);
+                *attachment = channel.and_then(|channel| channel.find_stream(stream));
             }
-            (None, _) => Err(DestroyReason::PROTOCOL),
         }
+        self.take_cells(attachment.ok_or(DestroyReason::PROTOCOL)?, cells)?;
+        self.cx.meter.count_read(cells.len() * CELL_LEN);
+        Ok(())
     }
 
     /// Ends a stream, and its circuit if it has one.

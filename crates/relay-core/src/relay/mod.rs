@@ -11,6 +11,7 @@ mod statistics;
 mod teardown;
 #[cfg(test)]
 mod tests;
+mod tray;
 mod upkeep;
 
 use std::collections::HashMap;
@@ -23,6 +24,7 @@ use tor_cell::chancell::msg::DestroyReason;
 use self::dtls::Reading;
 use self::presence::Presence;
 pub use self::statistics::{QuotaUse, Statistics};
+use self::tray::Tray;
 use crate::channel::{ChannelKey, Channels};
 use crate::circuit::{CircuitKey, Circuits};
 use crate::context::Context;
@@ -52,6 +54,8 @@ pub struct Relay {
     /// How many of the circuits come from another worker, which counts them.
     guests: usize,
     reading: Reading,
+    /// `None` while it is in use, and before.
+    tray: Option<Box<Tray>>,
     /// The edges that may have something to send.
     to_flush: Vec<EdgeKey>,
     /// Scratch space for the circuits whose queues have drained.
@@ -110,6 +114,7 @@ impl Relay {
             presence: Presence::new(now),
             guests: 0,
             reading: Reading::default(),
+            tray: None,
             to_flush: Vec::new(),
             woken: Vec::new(),
             last_sweep: now.monotonic(),

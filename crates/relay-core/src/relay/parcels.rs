@@ -8,7 +8,7 @@ use super::Relay;
 use crate::channel::{Attachment, ChannelKey, Port, Side, Slot};
 use crate::circuit::{Circuit, CircuitKey, Message};
 use crate::context::Context;
-use crate::link::{CELL_LEN, Cell};
+use crate::link::{CELL_LEN, RawCell};
 use crate::workers::{Move, Note, Onward, Parcel};
 
 impl Relay {
@@ -41,28 +41,21 @@ impl Relay {
 
     /// Takes cells of one circuit, and asks for a pause if they have filled its onward queue.
     #[inline]
-    fn read_run(&mut self, corridor: ChannelKey, run: &mut [[u8; CELL_LEN]]) -> Option<()> {
+    fn read_run(&mut self, corridor: ChannelKey, run: &mut [RawCell]) -> Option<()> {
         let circuit_id = u32::from_be_bytes(*run.first()?.first_chunk()?);
         let attachment @ Attachment { circuit, side } =
             self.channels.get_mut(corridor)?.find(circuit_id)?;
-        for [_, _, _, _, command, body @ ..] in run {
-            let command = ChanCmd::from(*command);
-            let (reason, began) = match (command, body[0].into()) {
+        let is_destroy = |cell: &RawCell| ChanCmd::from(cell[4]) == ChanCmd::DESTROY;
+        let (cells, last) = run.split_at_mut(run.iter().take_while(|it| !is_destroy(it)).count());
+        let ending = match self.take_cells(attachment, cells) {
+            Err(reason) => Some((reason, None)),
+            Ok(()) => last.first().map(|destroy| match destroy[5].into() {
                 // The client is told what it would have been by one worker.
-                (ChanCmd::DESTROY, DestroyReason::NONE) => (DestroyReason::DESTROYED, Some(side)),
-                (ChanCmd::DESTROY, reason) => (reason, Some(side)),
-                _ => {
-                    let cell = Cell {
-                        circuit_id,
-                        command,
-                        body,
-                    };
-                    match self.take_cell(attachment, cell) {
-                        Ok(()) => continue,
-                        Err(reason) => (reason, None),
-                    }
-                }
-            };
+                DestroyReason::NONE => (DestroyReason::DESTROYED, Some(side)),
+                reason => (reason, Some(side)),
+            }),
+        };
+        if let Some((reason, began)) = ending {
             self.close_circuit(circuit, reason, began);
             return None;
         }

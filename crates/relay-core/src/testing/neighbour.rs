@@ -28,7 +28,7 @@ pub(crate) struct Neighbour {
 pub(crate) struct Path {
     pub(crate) conn: ConnId,
     pub(crate) id: u32,
-    forward: Layer,
+    pub(crate) forward: Layer,
     backward: Layer,
 }
 

@@ -182,7 +182,7 @@ impl CellCipher {
     }
 
     pub fn encrypt(&mut self, cache: &mut Cache, cell: &mut RawCellBody) {
-        self.0.encrypt(&mut cache.0, cell);
+        self.0.encrypt(&mut cache.0, std::slice::from_mut(cell));
     }
 
     pub fn originate(&mut self, cache: &mut Cache, cell: &mut RawCellBody) {

@@ -3,6 +3,8 @@
 //! An expanded AES key takes 704 bytes, and wide AES instructions want more blocks than a cell
 //! has. So a circuit keeps only its keys, and a worker keeps the rest for a few circuits.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use super::{cgo, tor1};
 
 /// Few enough to stay in a core's own cache.
@@ -15,13 +17,15 @@ pub(crate) struct KeyCache {
     pub(super) schedules: Ring<cgo::Schedule>,
 }
 
-/// Where a circuit last had its entry. Another may have taken the place since.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Hint(u8);
+/// Names the entry that was last made for a key. Another may have taken its place since.
+///
+/// The low byte is that place. The rest is never given twice, so it matches in no other cache.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Hint(u64);
 
 /// The entry that is replaced is the oldest.
 pub(super) struct Ring<T> {
-    entries: Vec<T>,
+    entries: Vec<(Hint, T)>,
     oldest: usize,
 }
 
@@ -35,24 +39,28 @@ impl<T> Default for Ring<T> {
 }
 
 impl<T> Ring<T> {
-    /// The entry that `fits`, which is made by `new` or from the oldest by `reuse` if it has gone.
+    /// The entry for `hint`, which is made by `new` or from the oldest by `reuse` if it has gone.
     #[inline]
     pub(super) fn find(
         &mut self,
         hint: &mut Hint,
-        fits: impl FnOnce(&T) -> bool,
         new: impl FnOnce() -> T,
         reuse: impl FnOnce(&mut T),
     ) -> &mut T {
-        if !self.entries.get(usize::from(hint.0)).is_some_and(fits) {
-            hint.0 = self.oldest as u8;
-            match self.entries.get_mut(self.oldest) {
-                Some(entry) => reuse(entry),
-                None => self.entries.push(new()),
+        static ISSUED: AtomicU64 = AtomicU64::new(1);
+        let mut place = usize::from(hint.0 as u8);
+        if self.entries.get(place).is_none_or(|entry| entry.0 != *hint) {
+            (place, self.oldest) = (self.oldest, (self.oldest + 1) % PLACES);
+            *hint = Hint(ISSUED.fetch_add(1, Relaxed) << 8 | place as u64);
+            match self.entries.get_mut(place) {
+                Some((owner, entry)) => {
+                    *owner = *hint;
+                    reuse(entry);
+                }
+                None => self.entries.push((*hint, new())),
             }
-            self.oldest = (self.oldest + 1) % PLACES;
         }
-        &mut self.entries[usize::from(hint.0)]
+        &mut self.entries[place].1
     }
 }
 
@@ -89,7 +97,7 @@ mod tests {
                         let mut cell = [0; 509];
                         match action {
                             0 => _ = cipher.decrypt(cache, ChanCmd::RELAY, &mut cell),
-                            1 => cipher.encrypt(cache, &mut cell),
+                            1 => cipher.encrypt(cache, std::slice::from_mut(&mut cell)),
                             _ => _ = cipher.originate(cache, &mut cell),
                         }
                         cell

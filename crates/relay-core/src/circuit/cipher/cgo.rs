@@ -4,6 +4,8 @@
 //! cell garbles all of it and every later cell, and each cell that starts or ends here replaces
 //! the keys.
 
+use std::mem::ManuallyDrop;
+
 use aes::{Aes128Enc, Block};
 use cipher::{BlockCipherEncrypt, KeyInit};
 use polyval::Polyval;
@@ -33,11 +35,12 @@ pub(crate) struct Direction {
     /// The last cell's tag, which chains the cells together.
     last_tag: u128,
     hint: Hint,
+    /// Whether the last cell replaced the keys. The next is then likely to, so they are not cached.
+    is_rekeyed: bool,
 }
 
 /// A direction's keys, expanded.
 pub(super) struct Schedule {
-    keys: Zeroizing<Keys>,
     /// The tweakable block cipher ET, for a cell's first 16 bytes.
     tag_cipher: Aes128Enc,
     tag_hash: Polyval,
@@ -56,6 +59,7 @@ impl Direction {
             nonce,
             last_tag: 0,
             hint: Hint::default(),
+            is_rekeyed: true,
         }
     }
 
@@ -66,43 +70,74 @@ impl Direction {
         command: ChanCmd,
         cell: &mut RawCellBody,
     ) -> Option<SendmeTag> {
-        let (schedule, as_sent) = (self.schedule(cache), tag_of(cell));
-        self.encrypt_tag(schedule, command, cell);
-        if bool::from(self.last_tag.ct_eq(&self.nonce)) {
-            self.encrypt_body_and_rekey(schedule, cell);
-            Some(as_sent.to_ne_bytes().into())
-        } else {
+        let as_sent = tag_of(cell);
+        let is_ours = self.transform(cache, command, cell);
+        is_ours.then(|| as_sent.to_ne_bytes().into())
+    }
+
+    #[inline]
+    pub(super) fn peel(&mut self, cache: &mut KeyCache, cells: &mut [RawCellBody]) -> usize {
+        let schedule = self.cached(cache);
+        for (count, cell) in cells.iter_mut().enumerate() {
+            let (last_tag, as_sent) = (self.last_tag, tag_of(cell));
+            self.encrypt_tag(schedule, ChanCmd::RELAY, cell);
+            if self.has_met_nonce() {
+                self.last_tag = last_tag;
+                cell[..16].copy_from_slice(&as_sent.to_ne_bytes());
+                return count;
+            }
             self.encrypt_body::<ROUND_BLOCKS>(schedule, cell);
-            None
+        }
+        cells.len()
+    }
+
+    #[inline]
+    pub(super) fn pass(&mut self, cache: &mut KeyCache, cells: &mut [RawCellBody]) {
+        let schedule = self.cached(cache);
+        for cell in cells {
+            self.encrypt_tag(schedule, ChanCmd::RELAY, cell);
+            self.encrypt_body::<ROUND_BLOCKS>(schedule, cell);
         }
     }
 
-    #[inline]
-    pub(super) fn pass(&mut self, cache: &mut KeyCache, cell: &mut RawCellBody) {
-        let schedule = self.schedule(cache);
-        self.encrypt_tag(schedule, ChanCmd::RELAY, cell);
-        self.encrypt_body::<ROUND_BLOCKS>(schedule, cell);
-    }
-
-    #[inline]
-    pub(super) fn seal(&mut self, cache: &mut KeyCache, cell: &mut RawCellBody) -> SendmeTag {
-        let schedule = self.schedule(cache);
+    pub(super) fn seal(&mut self, cell: &mut RawCellBody) -> SendmeTag {
+        let schedule = &mut Schedule::new(&self.keys);
         cell[..16].copy_from_slice(&self.nonce.to_ne_bytes());
         self.encrypt_tag(schedule, ChanCmd::RELAY, cell);
         self.encrypt_body_and_rekey(schedule, cell);
         self.last_tag.to_ne_bytes().into()
     }
 
+    /// Says whether the cell ends here.
+    fn transform(
+        &mut self,
+        cache: &mut KeyCache,
+        command: ChanCmd,
+        cell: &mut RawCellBody,
+    ) -> bool {
+        let schedule = match std::mem::take(&mut self.is_rekeyed) {
+            true => &mut *Schedule::new(&self.keys),
+            false => self.cached(cache),
+        };
+        self.encrypt_tag(schedule, command, cell);
+        let is_ours = self.has_met_nonce();
+        if is_ours {
+            self.encrypt_body_and_rekey(schedule, cell);
+        } else {
+            self.encrypt_body::<ROUND_BLOCKS>(schedule, cell);
+        }
+        is_ours
+    }
+
     #[inline]
-    fn schedule<'a>(&mut self, cache: &'a mut KeyCache) -> &'a mut Schedule {
-        let keys = &*self.keys;
-        let differences = |other: &Keys| (0..4).fold(0, |bits, at| bits | keys[at] ^ other[at]);
-        cache.schedules.find(
-            &mut self.hint,
-            |schedule| differences(&schedule.keys) == 0,
-            || Schedule::new(keys),
-            |schedule| schedule.rekey(keys),
-        )
+    fn has_met_nonce(&self) -> bool {
+        self.last_tag.ct_eq(&self.nonce).into()
+    }
+
+    #[inline]
+    fn cached<'a>(&mut self, cache: &'a mut KeyCache) -> &'a mut Schedule {
+        let new = || ManuallyDrop::into_inner(Schedule::new(&self.keys));
+        (cache.schedules).find(&mut self.hint, new, |schedule| overwrite(schedule, new()))
     }
 
     #[inline]
@@ -149,32 +184,24 @@ impl Direction {
     fn encrypt_body_and_rekey(&mut self, schedule: &mut Schedule, cell: &mut RawCellBody) {
         let [.., a, b, c, d, nonce] =
             self.encrypt_body::<{ BODY_BLOCKS + SEED_BLOCKS }>(schedule, cell);
-        *self.keys = [a, b, c, d].map(u128::from_ne_bytes);
-        self.nonce = u128::from_ne_bytes(nonce);
-        schedule.rekey(&self.keys);
+        let number = u128::from_ne_bytes;
+        *self.keys = [number(a), number(b), number(c), number(d)];
+        self.nonce = number(nonce);
+        (self.hint, self.is_rekeyed) = (Hint::default(), true);
     }
 }
 
 impl Schedule {
-    #[cold]
-    fn new(keys: &Keys) -> Self {
-        let [a, b, c, d] = keys.map(u128::to_ne_bytes);
-        Self {
-            keys: (*keys).into(),
-            tag_cipher: Aes128Enc::new(&a.into()),
-            tag_hash: Polyval::new(&b.into()),
-            stream_cipher: Aes128Enc::new(&c.into()),
-            stream_hash: Polyval::new(&d.into()),
-        }
-    }
-
-    fn rekey(&mut self, keys: &Keys) {
-        let [a, b, c, d] = keys.map(u128::to_ne_bytes);
-        *self.keys = *keys;
-        overwrite(&mut self.tag_cipher, Aes128Enc::new(&a.into()));
-        overwrite(&mut self.tag_hash, Polyval::new(&b.into()));
-        overwrite(&mut self.stream_cipher, Aes128Enc::new(&c.into()));
-        overwrite(&mut self.stream_hash, Polyval::new(&d.into()));
+    /// On the stack, the next one overwrites it. Its destructor would take longer than a cell does.
+    #[inline(always)]
+    fn new(keys: &Keys) -> ManuallyDrop<Self> {
+        let key = |at: usize| Block::from(keys[at].to_ne_bytes());
+        ManuallyDrop::new(Self {
+            tag_cipher: Aes128Enc::new(&key(0)),
+            tag_hash: Polyval::new(&key(1)),
+            stream_cipher: Aes128Enc::new(&key(2)),
+            stream_hash: Polyval::new(&key(3)),
+        })
     }
 }
 
@@ -187,4 +214,26 @@ fn tag_of(cell: &RawCellBody) -> u128 {
 fn hash(state: &mut Polyval, blocks: &[Block]) -> u128 {
     state.update(blocks);
     u128::from_ne_bytes(state.finalize_reset().into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_stops_at_our_own_cell_and_leaves_it_as_it_came() {
+        let (cache, cells) = (&mut KeyCache::default(), [1, 2, 3, 4].map(|it| [it; 509]));
+        let [mut ahead, mut alone, mut together] = [(); 3].map(|()| Direction::new(&[5; _]));
+        ahead.peel(cache, &mut cells[..3].to_vec());
+        (alone.nonce, together.nonce) = (ahead.last_tag, ahead.last_tag);
+
+        let (mut expected, mut run) = (cells, cells);
+        let tags = (expected.each_mut()).map(|cell| alone.open(cache, ChanCmd::RELAY, cell));
+        assert_eq!(tags.map(|tag| tag.is_some()), [false, false, true, false]);
+        assert_eq!(together.peel(cache, &mut run), 2);
+        assert_eq!(run[2..], cells[2..]);
+        assert_eq!(together.open(cache, ChanCmd::RELAY, &mut run[2]), tags[2]);
+        assert_eq!(together.peel(cache, &mut run[3..]), 1);
+        assert_eq!(run, expected);
+    }
 }

@@ -64,12 +64,22 @@ impl Cipher {
         }
     }
 
-    /// Adds our layer to a cell on its way to the client.
+    /// Removes our layer from the first of some RELAY cells that the client sent, as far as they are
+    /// surely for later hops, and says how many. The rest are as they came.
     #[inline]
-    pub(crate) fn encrypt(&mut self, cache: &mut KeyCache, cell: &mut RawCellBody) {
+    pub(crate) fn peel(&mut self, cache: &mut KeyCache, cells: &mut [RawCellBody]) -> usize {
         match self {
-            Self::Tor1([_, backward]) => backward.pass(cache, cell),
-            Self::Cgo([_, backward]) => backward.pass(cache, cell),
+            Self::Tor1([forward, _]) => forward.peel(cache, cells),
+            Self::Cgo([forward, _]) => forward.peel(cache, cells),
+        }
+    }
+
+    /// Adds our layer to cells on their way to the client.
+    #[inline]
+    pub(crate) fn encrypt(&mut self, cache: &mut KeyCache, cells: &mut [RawCellBody]) {
+        match self {
+            Self::Tor1([_, backward]) => backward.pass(cache, cells.as_flattened_mut()),
+            Self::Cgo([_, backward]) => backward.pass(cache, cells),
         }
     }
 
@@ -78,7 +88,7 @@ impl Cipher {
     pub(crate) fn originate(&mut self, cache: &mut KeyCache, cell: &mut RawCellBody) -> SendmeTag {
         match self {
             Self::Tor1([_, backward]) => backward.seal(cache, cell),
-            Self::Cgo([_, backward]) => backward.seal(cache, cell),
+            Self::Cgo([_, backward]) => backward.seal(cell),
         }
     }
 }

@@ -20,7 +20,8 @@ const DIGEST: std::ops::Range<usize> = 5..9;
 const LEAST_BLOCKS: usize = 64;
 const MOST_BLOCKS: usize = 256;
 
-type Counter = ctr::CtrCore<Aes128Enc, ctr::flavors::Ctr128BE>;
+/// The count starts at zero, so its upper half stays so.
+type Counter = ctr::CtrCore<Aes128Enc, ctr::flavors::Ctr64BE>;
 
 /// One direction.
 pub(crate) struct Layer {
@@ -33,7 +34,6 @@ pub(crate) struct Layer {
 
 /// A stretch of one key's stream.
 pub(super) struct KeyStream {
-    key: u128,
     counter: Counter,
     /// The position of the first block.
     start: u64,
@@ -58,15 +58,13 @@ impl Layer {
     }
 
     #[inline]
-    pub(crate) fn pass(&mut self, cache: &mut KeyCache, cell: &mut RawCellBody) {
-        let key = *self.key;
+    pub(crate) fn pass(&mut self, cache: &mut KeyCache, mut rest: &mut [u8]) {
+        let key = &self.key;
         let stream = cache.streams.find(
             &mut self.hint,
-            |stream| stream.key == key,
-            || KeyStream::new(key),
-            |stream| stream.rekey(key),
+            || KeyStream::new(**key),
+            |stream| stream.rekey(**key),
         );
-        let mut rest = &mut cell[..];
         while !rest.is_empty() {
             let pad = stream.at(self.position);
             let (part, later) = rest.split_at_mut(pad.len().min(rest.len()));
@@ -76,6 +74,20 @@ impl Layer {
             self.position += part.len() as u64;
             rest = later;
         }
+    }
+
+    #[inline]
+    pub(super) fn peel(&mut self, cache: &mut KeyCache, cells: &mut [RawCellBody]) -> usize {
+        self.pass(cache, cells.as_flattened_mut());
+        let is_foreign = |cell: &&RawCellBody| cell[RECOGNIZED] != [0, 0];
+        let count = cells.iter().take_while(is_foreign).count();
+        if let rest @ [_, ..] = cells[count..].as_flattened_mut() {
+            let start = self.position - rest.len() as u64;
+            self.position = start;
+            self.pass(cache, rest);
+            self.position = start;
+        }
+        count
     }
 
     #[inline]
@@ -115,7 +127,6 @@ impl KeyStream {
     #[cold]
     fn new(key: u128) -> Self {
         Self {
-            key,
             counter: counter(key),
             start: 0,
             blocks: 0,
@@ -126,7 +137,7 @@ impl KeyStream {
 
     fn rekey(&mut self, key: u128) {
         overwrite(&mut self.counter, counter(key));
-        (self.key, self.blocks, self.made) = (key, 0, 0);
+        (self.blocks, self.made) = (0, 0);
     }
 
     /// At least one byte.
@@ -141,7 +152,7 @@ impl KeyStream {
     fn make(&mut self, block: u64) {
         (self.start, self.blocks) = (16 * block, self.made.max(LEAST_BLOCKS));
         self.made = MOST_BLOCKS.min(self.made + self.blocks);
-        self.counter.set_block_pos(block.into());
+        self.counter.set_block_pos(block);
         let blocks = Block::cast_slice_from_core_mut(&mut self.stream[..self.blocks]);
         self.counter.write_keystream_blocks(blocks);
     }
@@ -149,7 +160,6 @@ impl KeyStream {
 
 impl Drop for KeyStream {
     fn drop(&mut self) {
-        self.key.zeroize();
         self.stream.zeroize();
     }
 }

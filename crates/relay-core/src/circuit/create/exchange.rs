@@ -1,6 +1,6 @@
 //! The X25519 exchange that both versions of ntor share. It is most of what a circuit costs.
 
-use curve25519_dalek::MontgomeryPoint;
+use curve25519_dalek::{EdwardsPoint, MontgomeryPoint};
 use graviola::key_agreement::x25519::{PublicKey, StaticPrivateKey};
 use rand::RngExt;
 use subtle::ConstantTimeEq;
@@ -43,18 +43,26 @@ impl Exchange {
     /// on the twist has no such form. Either way the time depends on no secret.
     fn by_dalek(ephemeral: &Secret, onion: &Secret, x: &[u8; 32]) -> Option<Self> {
         let x = MontgomeryPoint(*x);
-        let edwards = x.to_edwards(0);
-        let [xy, xb] = [ephemeral, onion].map(|key| {
-            Secret::new(match edwards {
-                Some(x) => x.mul_clamped(**key).to_montgomery().0,
-                None => x.mul_clamped(**key).0,
-            })
+        let y = EdwardsPoint::mul_base_clamped(**ephemeral);
+        let points = Zeroizing::new(match x.to_edwards(0) {
+            // Together, they take one inversion.
+            Some(x) => EdwardsPoint::to_montgomery_batch(&*Zeroizing::new([
+                y,
+                x.mul_clamped(**ephemeral),
+                x.mul_clamped(**onion),
+            ])),
+            None => vec![
+                y.to_montgomery(),
+                x.mul_clamped(**ephemeral),
+                x.mul_clamped(**onion),
+            ],
         });
-        let is_weak = xy.ct_eq(&[0; 32]) | xb.ct_eq(&[0; 32]);
+        let [y, xy, xb] = points.as_array()?;
+        let is_weak = xy.0.ct_eq(&[0; 32]) | xb.0.ct_eq(&[0; 32]);
         (!bool::from(is_weak)).then(|| Self {
-            y: MontgomeryPoint::mul_base_clamped(**ephemeral).0,
-            xy,
-            xb,
+            y: y.0,
+            xy: xy.0.into(),
+            xb: xb.0.into(),
         })
     }
 }

@@ -6,6 +6,7 @@ use tor_cell::relaycell::msg::{Begin, Extend2, Sendme, Truncate};
 use tor_cell::relaycell::{RelayCmd, RelayMsg};
 
 use super::bench;
+use crate::circuit::{Format, KeyCache, write_message};
 use crate::testing::{Bench, Path, config};
 use crate::{CloseReason, Command, Event, Notice};
 
@@ -206,4 +207,37 @@ fn circuits_are_refused_once_they_would_crowd_out_the_queues() {
     bench.wait(Duration::from_secs(10));
     let path = bench.circuit(conn, 1);
     assert_eq!(bench.fate(&path), None);
+}
+
+#[test]
+fn interleaved_cells_keep_their_order_around_our_own_and_a_destroy() {
+    let (mut bench, first) = bench(None);
+    let (conn, next) = (first.conn, bench.neighbour(Some(2)));
+    let mut paths = [first, bench.circuit(conn, 2)];
+    let ids = (paths.each_mut()).map(|path| bench.extend(path, next, 2));
+
+    let cache = &mut KeyCache::default();
+    let (mut record, mut expected) = (Vec::new(), [Vec::new(), Vec::new()]);
+    for number in 1..=28 {
+        let (which, mut body) = (usize::from(number % 2), [number; 509]);
+        let path = &mut paths[which];
+        if [7, 9, 20].contains(&number) {
+            let (command, rng) = (RelayCmd::DROP, &mut rand::rng());
+            write_message(Format::V0, &mut body, command, None, rng, |_| 0);
+            path.forward.seal(cache, &mut body);
+        } else {
+            expected[which].push((ChanCmd::RELAY, body));
+            path.forward.pass(cache, &mut body);
+        }
+        record.extend([&path.id.to_be_bytes()[..], &[ChanCmd::RELAY.into()], &body].concat());
+    }
+    record.extend(paths[0].id.to_be_bytes());
+    record.extend([&[ChanCmd::DESTROY.into()][..], &[0; 509]].concat());
+    expected[0].push((ChanCmd::DESTROY, [0; 509]));
+    bench.send_plaintext(conn, &record);
+
+    let cells = bench.cells(next);
+    let on = |id| cells.iter().filter(move |cell| cell.0 == id);
+    let arrived = ids.map(|id| Vec::from_iter(on(id).map(|cell| (cell.1, cell.2))));
+    assert_eq!(arrived, expected);
 }
