@@ -84,9 +84,14 @@ def check_never_reading(network: Network) -> str:
         lost = sum(_closed_circuits(link, count // LINKS) for link in links)
         require(lost > count // 4, f"only {lost} of {count} circuits were closed")
     peak = network.nodes[VICTIM].process.peak_rss_mib()
-    # An authority may keep the descriptor before, if this is the only difference.
-    own = directory.fetch(DIRPORT, "/tor/server/authority")
-    require("\noverload-general 1 " in own, "its descriptor does not show the overload")
+
+    def shows_overload() -> None:
+        # An authority may keep the descriptor before, if this is the only difference.
+        own = directory.fetch(DIRPORT, "/tor/server/authority")
+        require("\noverload-general 1 " in own, "it has no overload-general line")
+
+    # The relay looks for news for its descriptor only every ten seconds.
+    network.wait("the descriptor to show the overload", shows_overload)
     return (
         f"{2 * HEAP // MIB} MiB asked for and not read; {lost} of {count} circuits closed, "
         f"peak {peak:.0f} MiB, overload in the descriptor"
