@@ -1,5 +1,6 @@
 """Two relays with a DTLSPort, between two of C tor's. All their datagrams pass a forwarder."""
 
+import collections
 import contextlib
 import http.client
 import random
@@ -87,16 +88,20 @@ def check_middle_link(network: DtlsNetwork) -> str:
 
     udp = {port for flow in flows if flow.protocol == socket.IPPROTO_UDP for port in flow[1:]}
     require(udp == {DTLS_PORT + NEAR, DTLS_PORT + FAR, HIDDEN_PORT}, f"UDP on ports {udp}")
-    # Each link was dialled by the earlier hop.
-    first, middle, last = (
-        seen(socket.IPPROTO_TCP, network.nodes[n].ports.orport) for n in PATH[1:]
-    )
+    # Either end may have dialled a link, so a connection is known by its bytes and not its port.
+    orports = {network.nodes[name].ports.orport for name in PATH}
+    connections: collections.Counter[frozenset[int]] = collections.Counter()
+    for flow, size in flows.items():
+        if flow.protocol == socket.IPPROTO_TCP and orports.intersection(flow[1:]):
+            connections[frozenset(flow[1:])] += size
     datagrams = seen(socket.IPPROTO_UDP, HIDDEN_PORT)
-    account = f"TCP {first}, UDP {datagrams} beside TCP {middle}, TCP {last}"
-    require(min(first, datagrams, last) > 4 * middle, f"the three links had {account}")
+    busy = [size for size in connections.values() if 4 * size > datagrams]
+    account = f"UDP {datagrams}, and TCP {busy}"
+    # The client's link, the first and the last. A fourth would be the middle one.
+    require(len(busy) == 3 and 4 * datagrams > max(busy), f"the links had {account}")
     sizes = set(network.forwarder.sizes)
     require(sizes <= SIZES, f"datagrams came in sizes {sorted(sizes)}")
-    return f"bytes on the three links: {account}; datagrams of {sorted(sizes)}"
+    return f"bytes on the four links: {account}; datagrams of {sorted(sizes)}"
 
 
 def _deliver(network: Network, sender: socket.socket, datagrams: Sequence[bytes]) -> None:
