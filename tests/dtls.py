@@ -83,22 +83,29 @@ def check_middle_link(network: DtlsNetwork) -> str:
         sent = network.carry(circuit)
     require(sent > PAYLOAD, f"the metrics show only {sent} bytes of datagrams")
 
-    def seen(protocol: int, port: int) -> int:
-        return sum(n for flow, n in flows.items() if flow.protocol == protocol and port in flow[1:])
-
     udp = {port for flow in flows if flow.protocol == socket.IPPROTO_UDP for port in flow[1:]}
     require(udp == {DTLS_PORT + NEAR, DTLS_PORT + FAR, HIDDEN_PORT}, f"UDP on ports {udp}")
-    # Either end may have dialled a link, so a connection is known by its bytes and not its port.
-    orports = {network.nodes[name].ports.orport for name in PATH}
-    connections: collections.Counter[frozenset[int]] = collections.Counter()
-    for flow, size in flows.items():
-        if flow.protocol == socket.IPPROTO_TCP and orports.intersection(flow[1:]):
-            connections[frozenset(flow[1:])] += size
-    datagrams = seen(socket.IPPROTO_UDP, HIDDEN_PORT)
-    busy = [size for size in connections.values() if 4 * size > datagrams]
-    account = f"UDP {datagrams}, and TCP {busy}"
-    # The client's link, the first and the last. A fourth would be the middle one.
-    require(len(busy) == 3 and 4 * datagrams > max(busy), f"the links had {account}")
+    datagrams = sum(
+        size
+        for flow, size in flows.items()
+        if flow.protocol == socket.IPPROTO_UDP and HIDDEN_PORT in flow[1:]
+    )
+
+    def connections(names: Sequence[str]) -> list[int]:
+        """The bytes of each TCP connection to these relays' ORPorts, the most first."""
+        orports = {network.nodes[name].ports.orport for name in names}
+        found: collections.Counter[frozenset[int]] = collections.Counter()
+        for flow, size in flows.items():
+            if flow.protocol == socket.IPPROTO_TCP and orports.intersection(flow[1:]):
+                found[frozenset(flow[1:])] += size
+        return sorted(found.values(), reverse=True)
+
+    # Either end may have dialled a link. The busy ones should be the client's and the first in
+    # one half of the path, and the last in the other. All the rest counts against the middle.
+    before, after = connections(PATH[:2]), connections(PATH[2:])
+    busy, middle = before[:2] + after[:1], sum(before[2:] + after[1:])
+    account = f"TCP {before[:2]}, UDP {datagrams} beside TCP {middle}, TCP {after[:1]}"
+    require(len(busy) == 3 and min(*busy, datagrams) > 4 * middle, f"the links had {account}")
     sizes = set(network.forwarder.sizes)
     require(sizes <= SIZES, f"datagrams came in sizes {sorted(sizes)}")
     return f"bytes on the four links: {account}; datagrams of {sorted(sizes)}"
