@@ -14,11 +14,10 @@ use core::ffi::c_int;
 use core::mem::MaybeUninit;
 
 type Vector = __m256i;
-/// What one turn of a loop moves.
-type Block = [Vector; 4];
 
 const VECTOR: usize = size_of::<Vector>();
-const BLOCK: usize = size_of::<Block>();
+/// What one turn of a loop moves.
+const BLOCK: usize = 4 * VECTOR;
 
 /// # Safety
 /// As in C.
@@ -70,25 +69,52 @@ unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
         } else if len <= 2 * VECTOR {
             return copy_ends::<Vector>(to, from, len);
         } else if len <= BLOCK {
-            return copy_ends::<[Vector; 2]>(to, from, len);
+            let places = [0, VECTOR, len - 2 * VECTOR, len - VECTOR];
+            return store_four(to, places, load_four(from, places));
         }
-        let (head, tail) = (load::<Block>(from, 0), load::<Block>(from, len - BLOCK));
+        let (head, tail) = (
+            load_four(from, block(0)),
+            load_four(from, block(len - BLOCK)),
+        );
         // The stores in between are aligned, and go in the direction that spares the source.
         if to.addr().wrapping_sub(from.addr()) >= len {
             let mut at = BLOCK - to.addr() % VECTOR;
             while at + BLOCK < len {
-                store(to, at, load::<Block>(from, at));
+                store_four(to, block(at), load_four(from, block(at)));
                 at += BLOCK;
             }
         } else {
             let mut end = len - (to.addr() + len) % VECTOR;
             while end > BLOCK {
                 end -= BLOCK;
-                store(to, end, load::<Block>(from, end));
+                store_four(to, block(end), load_four(from, block(end)));
             }
         }
-        store(to, 0, head);
-        store(to, len - BLOCK, tail);
+        store_four(to, block(0), head);
+        store_four(to, block(len - BLOCK), tail);
+    }
+}
+
+/// The places of a block's vectors. One by one they stay in registers, as an array would not.
+#[inline(always)]
+fn block(at: usize) -> [usize; 4] {
+    [at, at + VECTOR, at + 2 * VECTOR, at + 3 * VECTOR]
+}
+
+#[inline(always)]
+unsafe fn load_four(from: *const u8, [a, b, c, d]: [usize; 4]) -> [MaybeUninit<Vector>; 4] {
+    // SAFETY: the caller vouches for the places.
+    unsafe { [load(from, a), load(from, b), load(from, c), load(from, d)] }
+}
+
+#[inline(always)]
+unsafe fn store_four(to: *mut u8, at: [usize; 4], [a, b, c, d]: [MaybeUninit<Vector>; 4]) {
+    // SAFETY: the caller vouches for the places.
+    unsafe {
+        store(to, at[0], a);
+        store(to, at[1], b);
+        store(to, at[2], c);
+        store(to, at[3], d);
     }
 }
 
