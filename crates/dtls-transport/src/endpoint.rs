@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use dimpl::crypto::CryptoProvider;
+use dimpl::crypto::{CryptoProvider, Dtls13CipherSuite};
 use dimpl::{Config, DtlsCertificate, NamedGroup};
 use p256::ecdsa::signature::Signer as _;
 use p256::ecdsa::{Signature, SigningKey};
@@ -12,9 +12,9 @@ use p256::pkcs8::EncodePrivateKey;
 use sha2::{Digest, Sha256};
 
 use crate::Error;
-use crate::session::{envelope, provider};
+use crate::session::{self, envelope, secrets};
 
-/// Keys are changed before they have sealed this many records (RFC 9147 §4.5.3).
+/// Keys are changed once they have sealed this many records: half of what they may.
 const RECORDS_FOR_A_KEY: u64 = 1 << 23;
 
 /// What all of one end's links share. Clones are cheap.
@@ -24,6 +24,7 @@ pub struct Endpoint {
     pub(crate) certificate: Arc<DtlsCertificate>,
     /// dimpl wants instants, which cannot be made from a number, so ours are offsets from this.
     pub(crate) epoch: Instant,
+    pub(crate) records_for_a_key: u64,
 }
 
 /// Names one link at the end that receives a datagram. It is no secret.
@@ -41,24 +42,25 @@ pub struct Offer {
 impl Endpoint {
     /// Makes a new key and certificate.
     pub fn new() -> Result<Self, Error> {
-        Self::with(provider::fast(), RECORDS_FOR_A_KEY)
+        Self::with(secrets::provider(), RECORDS_FOR_A_KEY)
     }
 
     pub(crate) fn with(provider: CryptoProvider, records_for_a_key: u64) -> Result<Self, Error> {
         let config = Config::builder()
             .with_crypto_provider(provider)
+            .dtls13_cipher_suites(&[Dtls13CipherSuite::AES_128_GCM_SHA256])
             .kx_groups(&[NamedGroup::X25519])
             .require_client_certificate(true)
             // The envelope has already shown who sent the hello.
             .use_server_cookie(false)
             .mtu(envelope::CAPACITY)
-            .flight_start_rto(Duration::from_millis(500))
-            .flight_retries(12)
-            .aead_encryption_limit(records_for_a_key);
+            .flight_start_rto(Duration::from_micros(session::REPEAT))
+            .flight_retries(12);
         Ok(Self {
             config: Arc::new(config.build().map_err(Error::dtls)?),
             certificate: Arc::new(self_signed()?),
             epoch: Instant::now(),
+            records_for_a_key,
         })
     }
 

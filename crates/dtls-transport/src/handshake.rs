@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::session::Session;
+use crate::session::Opening;
 use crate::session::envelope::Envelopes;
 use crate::{Endpoint, Error, Link, Micros, Offer, SECOND, micros};
 
@@ -35,7 +35,7 @@ pub struct Handshake {
 enum State {
     /// Until the first step, a handshake costs next to nothing.
     Offered(Envelopes),
-    Started(Box<Session>),
+    Started(Box<Opening>),
 }
 
 /// What a step has led to.
@@ -70,7 +70,7 @@ impl Handshake {
     pub fn admit(&mut self, datagram: &[u8]) -> bool {
         let envelopes = match &mut self.state {
             State::Offered(envelopes) => envelopes,
-            State::Started(session) => session.envelopes(),
+            State::Started(opening) => &mut opening.envelopes,
         };
         let records = envelopes.open(datagram);
         records
@@ -83,7 +83,7 @@ impl Handshake {
         Duration::from_micros(match (&self.state, self.role) {
             (_, Role::Responder) => self.gives_up,
             (State::Offered(_), _) => 0,
-            (State::Started(session), _) => session.deadline().min(self.gives_up),
+            (State::Started(opening), _) => opening.deadline().min(self.gives_up),
         })
     }
 
@@ -102,24 +102,18 @@ impl Handshake {
         if records.is_none() && self.role == Role::Responder {
             return Ok(Progress::Unfinished(self));
         }
-        let mut session = match self.state {
+        let mut opening = match self.state {
             State::Offered(envelopes) => {
-                Box::new(Session::new(&self.endpoint, self.role, envelopes, now))
+                Box::new(Opening::new(&self.endpoint, self.role, envelopes, now))
             }
-            State::Started(session) => session,
+            State::Started(opening) => opening,
         };
-        session.wake(now)?;
-        if let Some(records) = records {
-            session.shake(&records)?;
+        opening.step(now, records.as_deref(), out)?;
+        if opening.is_done() {
+            let link = Link::new(opening.finish(now)?, self.role, budget, now);
+            return Ok(Progress::Open(Box::new(link)));
         }
-        session.keep_newest();
-        session.poll_envelope(out);
-        if session.is_open() {
-            return Ok(Progress::Open(Box::new(Link::new(
-                *session, self.role, budget, now,
-            ))));
-        }
-        self.state = State::Started(session);
+        self.state = State::Started(opening);
         Ok(Progress::Unfinished(self))
     }
 }

@@ -28,7 +28,7 @@
 //!             handshake.step(now, 1 << 20, &mut datagram).unwrap()
 //!         }
 //!         Progress::Open(mut link) => {
-//!             link.receive(now, &datagram).unwrap();
+//!             link.receive(now, datagram.len(), &mut datagram).unwrap();
 //!             while let Some(event) = link.poll_event() {
 //!                 if let Event::Readable(stream) = event {
 //!                     link.read(stream, &mut heard);
@@ -38,7 +38,7 @@
 //!                 link.write(stream, b"hello");
 //!             }
 //!             datagram.clear();
-//!             link.poll_transmit(now, &mut datagram).unwrap();
+//!             link.poll_transmit(now, 1, &mut datagram).unwrap();
 //!             Progress::Open(link)
 //!         }
 //!     });

@@ -3,28 +3,29 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::session::{OVERHEAD, Session};
+use crate::session::Session;
 use crate::transport::Transport;
 use crate::{Error, Event, MAX_DATAGRAM, Micros, Role, StreamId, micros};
+
+/// As many datagrams as a kernel's segmentation offload takes: they fit in 64 KiB.
+const LONGEST_TRAIN: usize = 40;
 
 /// The two ends' streams, in one DTLS session.
 ///
 /// After anything that it is given, take its events and then its datagrams until there are no
 /// more. Calls for a stream that has gone do nothing.
 pub struct Link {
-    session: Session,
+    pub(crate) session: Session,
     pub(crate) transport: Transport,
-    packet: [u8; MAX_DATAGRAM - OVERHEAD],
+    datagram: [u8; MAX_DATAGRAM],
 }
 
-/// A datagram that [`Link::poll_transmit`] has appended.
+/// The datagrams that [`Link::poll_transmit`] has appended, side by side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Transmitted {
-    /// Its length.
-    pub len: usize,
-    /// It may be too long for the path. Send it by itself, so that no other fails with it.
-    pub is_probe: bool,
+    /// The length of each, though the last may be shorter.
+    pub size: usize,
 }
 
 impl Link {
@@ -32,51 +33,78 @@ impl Link {
         Self {
             session,
             transport: Transport::new(role, budget, now),
-            packet: [0; _],
+            datagram: [0; _],
         }
     }
 
-    /// Takes a datagram from anyone, and says whether it had a packet of the peer's. One that is
-    /// forged, damaged or replayed changes nothing.
-    pub fn receive(&mut self, now: Duration, datagram: &[u8]) -> Result<bool, Error> {
-        let (now, mut is_genuine) = (self.transport.advance(micros(now)), false);
-        self.session.keep_time(now)?;
-        self.session.receive(datagram, |packet| {
-            is_genuine = true;
-            self.transport.receive(packet)
-        })?;
-        Ok(is_genuine)
+    /// Takes datagrams from anyone, and spoils them. They lie side by side, and each has `size`
+    /// bytes, though the last may be shorter. Gives the bytes of those that had a packet of the
+    /// peer's. One that is forged, damaged or replayed changes nothing.
+    pub fn receive(
+        &mut self,
+        now: Duration,
+        size: usize,
+        datagrams: &mut [u8],
+    ) -> Result<usize, Error> {
+        self.transport.advance(micros(now));
+        let mut genuine = 0;
+        for datagram in datagrams.chunks_mut(size.max(1)) {
+            let len = datagram.len();
+            if let Some(packet) = self.session.receive(datagram)? {
+                genuine += len;
+                self.transport.receive(packet)?;
+            }
+        }
+        if genuine > 0 {
+            self.transport.finish_receiving()?;
+        }
+        Ok(genuine)
     }
 
-    /// Does what time has made due, and appends the next datagram to `out`, if one may go now.
+    /// Does what time has made due, and appends datagrams to `out` if any may go now: at least one,
+    /// and no more than `most` or 40. One that may be too long for the path comes alone.
     pub fn poll_transmit(
         &mut self,
         now: Duration,
+        most: usize,
         out: &mut Vec<u8>,
     ) -> Result<Option<Transmitted>, Error> {
         let (now, start) = (self.transport.advance(micros(now)), out.len());
-        let mut is_probe = false;
-        if !self.session.poll_envelope(out) {
-            match self.transport.compose(&mut self.packet)? {
-                Some(composed) => {
-                    self.session
-                        .seal(&self.packet[..composed.len - OVERHEAD], out)?;
-                    is_probe = composed.is_probe;
-                }
-                None if now >= self.session.deadline() => {
-                    self.session.wake(now)?;
-                    self.session.poll_envelope(out);
-                }
-                None => {}
-            }
+        if self.session.poll_envelope(now, out)? {
+            let size = out.len() - start;
+            return Ok(Some(Transmitted { size }));
         }
-        let len = out.len() - start;
-        Ok((len > 0).then_some(Transmitted { len, is_probe }))
+        self.transport.do_chores()?;
+        let Some(size) = self.compose(out, true) else {
+            return Ok(None);
+        };
+        // None that follows can be longer.
+        if size == self.transport.mtu() {
+            let end = start + size * most.min(LONGEST_TRAIN);
+            while out.len() < end
+                && (self.transport.compose_run((end - out.len()) / size, out)
+                    || self.compose(out, false) == Some(size))
+            {}
+        }
+        for datagram in out[start..].chunks_mut(size) {
+            self.session.seal(datagram);
+        }
+        Ok(Some(Transmitted { size }))
+    }
+
+    /// Appends a datagram that is yet to be sealed, and gives its length.
+    #[inline]
+    fn compose(&mut self, out: &mut Vec<u8>, may_probe: bool) -> Option<usize> {
+        let packet = &mut self.datagram[Session::packet(MAX_DATAGRAM)];
+        let len = self.transport.compose(packet, may_probe)?;
+        out.extend_from_slice(&self.datagram[..len]);
+        Some(len)
     }
 
     /// When [`Link::poll_transmit`], having given `None`, is to be called if nothing else happens.
     pub fn poll_timeout(&self) -> Duration {
-        Duration::from_micros(self.transport.deadline().min(self.session.deadline()))
+        let own = self.session.deadline().unwrap_or(Micros::MAX);
+        Duration::from_micros(self.transport.deadline().min(own))
     }
 
     /// The next thing that has happened to a stream.
@@ -101,12 +129,7 @@ impl Link {
 
     /// Queues all of `bytes`. Beyond [`Link::room`], that is at the risk of the budget.
     pub fn write(&mut self, stream: StreamId, bytes: &[u8]) {
-        self.write_each(stream, [bytes]);
-    }
-
-    /// Does what [`Link::write`] would for each piece, and is quicker.
-    pub fn write_each<'a>(&mut self, stream: StreamId, pieces: impl IntoIterator<Item = &'a [u8]>) {
-        self.transport.streams.write(stream, pieces.into_iter());
+        self.transport.streams.write(stream, bytes);
     }
 
     /// How many bytes are ready. The peer can send no more than a window beyond those read.

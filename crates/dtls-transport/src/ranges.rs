@@ -17,21 +17,23 @@ pub(crate) fn widen(low: u32, near: u64) -> u64 {
 pub(crate) struct Ranges(VecDeque<Range<u64>>);
 
 impl Ranges {
+    #[inline]
     pub(crate) fn insert(&mut self, new: Range<u64>) {
         match self.0.back_mut() {
             _ if new.is_empty() => {}
             Some(last) if last.end == new.start => last.end = new.end,
-            _ => {
-                let first = self.0.partition_point(|old| old.end < new.start);
-                let after = self.0.partition_point(|old| old.start <= new.end);
-                if first == after {
-                    return self.0.insert(first, new);
-                }
-                self.0[first] =
-                    new.start.min(self.0[first].start)..new.end.max(self.0[after - 1].end);
-                self.0.drain(first + 1..after);
-            }
+            _ => self.merge(new),
         }
+    }
+
+    fn merge(&mut self, new: Range<u64>) {
+        let first = self.0.partition_point(|old| old.end < new.start);
+        let after = self.0.partition_point(|old| old.start <= new.end);
+        if first == after {
+            return self.0.insert(first, new);
+        }
+        self.0[first] = new.start.min(self.0[first].start)..new.end.max(self.0[after - 1].end);
+        self.0.drain(first + 1..after);
     }
 
     pub(crate) fn covers(&self, range: &Range<u64>) -> bool {
@@ -42,6 +44,7 @@ impl Ranges {
     }
 
     /// Removes the range that reaches from `start` or before, and gives the first number it lacks.
+    #[inline]
     pub(crate) fn advance(&mut self, mut start: u64) -> u64 {
         while let Some(first) = self.0.pop_front_if(|first| first.start <= start) {
             start = start.max(first.end);

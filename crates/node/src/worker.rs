@@ -149,13 +149,9 @@ impl Worker {
             }
             let event = match frame {
                 Frame::Data(link::DATAGRAMS, body) => {
-                    let train =
+                    let Train { peer, size, .. } =
                         Train::parse(body).ok_or_else(|| broken("it sent malformed datagrams"))?;
-                    for datagram in train.datagrams() {
-                        self.relay
-                            .handle(now, Event::Datagram(train.peer, datagram));
-                    }
-                    continue;
+                    Event::Datagrams(peer, size.into(), &mut body[Train::HEADER_LEN..])
                 }
                 Frame::Data(conn, bytes) => Event::Received(ConnId(conn.0.get()), bytes),
                 Frame::Message(ToEnclave::Time { monotonic, unix }) => {

@@ -89,8 +89,9 @@ pub enum Event<'a> {
     /// This many bytes from [`Relay::poll_transmit`](crate::Relay::poll_transmit) have left.
     /// At most [`SEND_WINDOW`](crate::SEND_WINDOW) are ever outstanding.
     Sent(ConnId, u32),
-    /// A datagram has come to [`Config::dtls_port`](crate::Config::dtls_port), from this address.
-    Datagram(SocketAddr, &'a [u8]),
+    /// Datagrams have come to [`Config::dtls_port`](crate::Config::dtls_port) from this address.
+    /// They lie side by side, each of this size but for a shorter last, and are decrypted in place.
+    Datagrams(SocketAddr, usize, &'a mut [u8]),
     /// A connection has ended, or could not be made.
     Closed(ConnId, CloseReason),
     /// What another worker has sent with [`Command::Pass`].

@@ -1,7 +1,7 @@
 //! The standard allocator, with a count of what it has given out and shelves of small spare blocks.
 //!
 //! Under LVI hardening the standard one takes longer than a cell's cipher. Code that allocates for
-//! each cell or datagram, as Arti and dimpl do, mostly gets back the block that it has just freed.
+//! each cell, as Arti does, mostly gets back the block that it has just freed.
 
 #![allow(unsafe_code, reason = "an allocator cannot be written without it")]
 

@@ -1,194 +1,241 @@
-//! The DTLS session: dimpl, and what is let in to it.
+//! The DTLS session: its records, and the change of its keys (RFC 9147 §8).
 
 pub(crate) mod envelope;
-pub(crate) mod provider;
+mod opening;
+pub(crate) mod record;
+pub(crate) mod secrets;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
-
-use dimpl::{Dtls, Output};
-use sha2::{Digest, Sha256};
+use std::ops::Range;
 
 use self::envelope::Envelopes;
-use crate::{Endpoint, Error, MAX_DATAGRAM, MILLISECOND, Micros, Role, Token, micros};
+pub(crate) use self::opening::Opening;
+use self::record::{Keys, Opened};
+use crate::{Error, MAX_DATAGRAM, MILLISECOND, Micros, Role, Token};
 
-/// What a datagram has besides its packet: the token, and the record's header, type and tag.
-pub(crate) const OVERHEAD: usize = 8 + 5 + 1 + provider::TAG_LEN;
-/// DTLS sends its messages again, so any more are dropped.
+/// What a datagram has before its packet: the token and the record's header.
+pub(crate) const PREFIX: usize = size_of::<Token>() + record::HEADER_LEN;
+/// What it has besides its packet.
+pub(crate) const OVERHEAD: usize = PREFIX + record::TRAILER_LEN;
+/// The peer sends its messages again, so any more answers are dropped.
 const MAX_WAITING: usize = 8;
-/// dimpl times a new message from the last time that it was told.
-const STALEST_CLOCK: Micros = 100 * MILLISECOND;
+/// How long an unanswered message waits to be sent again.
+pub(crate) const REPEAT: Micros = 500 * MILLISECOND;
+/// What AES-GCM allows a key: records sealed, and forgeries tried (RFC 9147 §4.5.3).
+const MOST_RECORDS: u64 = 1 << 24;
+const MOST_FORGERIES: u64 = 1 << 36;
+const KEY_UPDATE: u8 = 24;
 
 pub(crate) struct Session {
-    dtls: Dtls,
-    envelopes: Envelopes,
-    /// DTLS's own messages, each for one envelope.
-    waiting: VecDeque<Vec<u8>>,
-    scratch: Vec<u8>,
-    epoch: Instant,
-    told: Micros,
-    deadline: Instant,
-    is_connected: bool,
-    is_pinned: bool,
+    pub(crate) envelopes: Envelopes,
+    sending: Keys,
+    /// The peer's newest keys, and those before for its records that are still on their way.
+    receiving: Keys,
+    earlier: Option<Keys>,
+    forgeries: u64,
+    /// So many records of this epoch make a KeyUpdate due. The peer can ask for one sooner.
+    update_after: u64,
+    records_for_a_key: u64,
+    /// The `message_seq` of our next KeyUpdate, or of the one that is out.
+    message: u16,
+    /// The numbers of the latest records that have carried it.
+    updates: VecDeque<u64>,
+    /// The initiator's end of the handshake, until the responder is heard.
+    last_flight: Option<Vec<u8>>,
+    /// The responder's ACK of that.
+    last_ack: Option<Vec<u8>>,
+    /// When `last_flight` or the KeyUpdate goes again.
+    repeat_at: Micros,
+    /// The contents of the ACKs that are to be sent.
+    acks: VecDeque<Vec<u8>>,
 }
 
 impl Session {
-    pub(crate) fn new(endpoint: &Endpoint, role: Role, envelopes: Envelopes, now: Micros) -> Self {
-        let (epoch, certificate) = (endpoint.epoch, (*endpoint.certificate).clone());
-        let start = epoch + Duration::from_micros(now);
-        let mut dtls = Dtls::new_13(endpoint.config.clone(), certificate, start);
-        dtls.set_active(role == Role::Initiator);
+    fn new(role: Role, envelopes: Envelopes, keys: [Keys; 2], records_for_a_key: u64) -> Self {
+        let [sending, receiving] = keys;
         Self {
-            dtls,
             envelopes,
-            waiting: VecDeque::new(),
-            scratch: vec![0; MAX_DATAGRAM],
-            epoch,
-            told: now,
-            deadline: start,
-            is_connected: false,
-            is_pinned: false,
+            sending,
+            receiving,
+            earlier: None,
+            forgeries: 0,
+            update_after: records_for_a_key,
+            records_for_a_key,
+            // As many as each has sent in the handshake.
+            message: if role == Role::Initiator { 4 } else { 6 },
+            updates: VecDeque::new(),
+            last_flight: None,
+            last_ack: None,
+            repeat_at: 0,
+            acks: VecDeque::new(),
         }
     }
 
-    pub(crate) fn is_open(&self) -> bool {
-        self.is_connected && self.is_pinned
+    fn repeat_until_heard(&mut self, now: Micros, flight: Vec<u8>) {
+        (self.last_flight, self.repeat_at) = (Some(flight), now + REPEAT);
     }
 
-    pub(crate) fn envelopes(&mut self) -> &mut Envelopes {
-        &mut self.envelopes
+    fn repeat_when_asked(&mut self, ack: Vec<u8>) {
+        self.last_ack = Some(ack);
     }
 
-    pub(crate) fn deadline(&self) -> Micros {
-        micros(self.deadline.saturating_duration_since(self.epoch))
-    }
-
-    /// Sends again what is overdue.
-    pub(crate) fn wake(&mut self, now: Micros) -> Result<(), Error> {
-        self.told = now;
-        let now = self.epoch + Duration::from_micros(now);
-        self.dtls.handle_timeout(now).map_err(failure)?;
-        self.drain(|_| Ok(()))
-    }
-
+    /// When [`Self::poll_envelope`] has something to send again.
     #[inline]
-    pub(crate) fn keep_time(&mut self, now: Micros) -> Result<(), Error> {
-        match now >= self.told + STALEST_CLOCK {
-            true => self.wake(now),
-            false => Ok(()),
-        }
+    pub(crate) fn deadline(&self) -> Option<Micros> {
+        (self.last_flight.is_some() || self.sending.next >= self.update_after)
+            .then_some(self.repeat_at)
     }
 
-    /// Takes the contents of an envelope, before the session is open.
-    pub(crate) fn shake(&mut self, records: &[u8]) -> Result<(), Error> {
-        self.dtls.handle_packet(records).map_err(failure)?;
-        self.drain(|_| Ok(()))
-    }
-
-    /// Takes any datagram once the session is open, and calls `each` on a packet that is genuine.
+    /// Takes any datagram, and gives its packet if that is genuine and new.
     #[inline]
-    pub(crate) fn receive(
+    pub(crate) fn receive<'a>(
         &mut self,
-        datagram: &[u8],
-        each: impl FnMut(&[u8]) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        let records = match datagram.split_first_chunk() {
-            Some((&token, _)) if Token(token) != self.envelopes.token() => None,
-            Some((_, [envelope::MARK, ..])) => self.envelopes.open(datagram),
-            Some((_, records)) if datagram.len() <= MAX_DATAGRAM => Some(records),
-            _ => None,
-        };
-        if let Some(records) = records.filter(|records| are_encrypted(records)) {
-            self.dtls.handle_packet(records).map_err(failure)?;
-            self.drain(each)?;
-            // dimpl loses a KeyUpdate if it comes to answer one just as it makes its own. Answering
-            // at once leaves that to the one record in millions that reaches our limit.
-            if datagram[8] == envelope::MARK {
-                self.wake(self.told)?;
+        datagram: &'a mut [u8],
+    ) -> Result<Option<&'a [u8]>, Error> {
+        if Token::of(datagram) != Some(self.envelopes.token()) || datagram.len() > MAX_DATAGRAM {
+            return Ok(None);
+        } else if datagram.get(size_of::<Token>()) == Some(&envelope::MARK) {
+            return self.receive_envelope(datagram).map(|()| None);
+        }
+        match self.open(&mut datagram[size_of::<Token>()..])? {
+            Some((_, opened)) if opened.kind == record::APPLICATION_DATA => {
+                Ok(Some(opened.content))
             }
+            Some((epoch, opened)) => self.heed(epoch, &opened).map(|()| None),
+            None => Ok(None),
+        }
+    }
+
+    #[cold]
+    fn receive_envelope(&mut self, datagram: &[u8]) -> Result<(), Error> {
+        let mut records = self.envelopes.open(datagram).unwrap_or_default();
+        let mut is_repeated_flight = false;
+        while let Some(record) = record::next(&mut records) {
+            match self.open(&mut record.to_vec())? {
+                Some((epoch, opened)) => self.heed(epoch, &opened)?,
+                None => is_repeated_flight = true,
+            }
+        }
+        if let Some(ack) = self.last_ack.clone().filter(|_| is_repeated_flight) {
+            self.acknowledge(ack);
         }
         Ok(())
     }
 
-    /// Appends the datagram that carries `packet`.
+    /// Gives its epoch too.
     #[inline]
-    pub(crate) fn seal(&mut self, packet: &[u8], out: &mut Vec<u8>) -> Result<(), Error> {
-        self.dtls.send_application_data(packet).map_err(failure)?;
-        let token = &self.envelopes.theirs().token.0;
-        let (start, len) = (
-            out.len() + token.len(),
-            packet.len() + OVERHEAD - token.len(),
-        );
-        out.extend_from_slice(token);
-        out.resize(start + len, 0);
-        match self.dtls.poll_output(&mut out[start..]) {
-            Output::Packet(record) if record.len() == len => Ok(()),
-            _ => Err(Error::dtls("a record was not sealed")),
-        }
-    }
-
-    /// Appends an envelope, if one of DTLS's own messages waits.
-    #[inline]
-    pub(crate) fn poll_envelope(&mut self, out: &mut Vec<u8>) -> bool {
-        let records = self.waiting.pop_front();
-        records
-            .map(|records| self.envelopes.seal(&records, out))
-            .is_some()
-    }
-
-    /// Each flight fits one envelope, and outdates the one before.
-    pub(crate) fn keep_newest(&mut self) {
-        self.waiting.drain(..self.waiting.len().saturating_sub(1));
-    }
-
-    /// A full queue is fatal to dimpl, so this follows every call.
-    #[inline]
-    fn drain(&mut self, mut each: impl FnMut(&[u8]) -> Result<(), Error>) -> Result<(), Error> {
-        loop {
-            match self.dtls.poll_output(&mut self.scratch) {
-                Output::ApplicationData(packet) => each(packet)?,
-                Output::Timeout(deadline) => {
-                    self.deadline = deadline;
-                    return Ok(());
-                }
-                Output::Packet(records)
-                    if self.waiting.len() < MAX_WAITING && records.len() <= envelope::CAPACITY =>
-                {
-                    self.waiting.push_back(records.into());
-                }
-                Output::PeerCert(certificate) => {
-                    if Sha256::digest(certificate)[..] != self.envelopes.theirs().certificate {
-                        return Err(Error::WrongCertificate);
-                    }
-                    self.is_pinned = true;
-                }
-                Output::Connected => self.is_connected = true,
-                Output::CloseNotify => return Err(Error::dtls("the peer closed the session")),
-                Output::BufferTooSmall { .. } => {
-                    return Err(Error::Violation("an oversized message"));
-                }
-                _ => {}
+    fn open<'a>(&mut self, record: &'a mut [u8]) -> Result<Option<(u64, Opened<'a>)>, Error> {
+        let keys = match (record.first(), &mut self.earlier) {
+            (Some(&flags), _) if flags == self.receiving.flags() => &mut self.receiving,
+            (Some(&flags), Some(earlier)) if flags == earlier.flags() => earlier,
+            _ => return Ok(None),
+        };
+        if let Some(opened) = keys.open(record) {
+            // The responder sends no packet before it has all of our last flight.
+            if opened.kind == record::APPLICATION_DATA {
+                self.last_flight = None;
             }
+            return Ok(Some((keys.epoch, opened)));
         }
+        self.forgeries += 1;
+        match self.forgeries < MOST_FORGERIES {
+            true => Ok(None),
+            false => Err(Error::dtls("too many records were forged")),
+        }
+    }
+
+    /// Takes one of DTLS's own messages.
+    #[cold]
+    fn heed(&mut self, epoch: u64, opened: &Opened<'_>) -> Result<(), Error> {
+        match (opened.kind, opened.content) {
+            (record::ALERT, _) => return Err(Error::dtls("the peer closed the session")),
+            (record::HANDSHAKE, &[KEY_UPDATE, 0, 0, 1, _, _, 0, 0, 0, 0, 0, 1, asks @ 0..=1]) => {
+                // One in an earlier epoch is a repeat, whose ACK was lost.
+                if epoch == self.receiving.epoch {
+                    let updated = self.receiving.updated();
+                    self.earlier = Some(std::mem::replace(&mut self.receiving, updated));
+                    if asks == 1 {
+                        self.update_after = 0;
+                    }
+                }
+                self.acknowledge([&[0, 16], &record_number(epoch, opened.number)[..]].concat());
+            }
+            (record::ACK, [_, _, numbers @ ..]) => {
+                let mut ours = self.updates.iter();
+                let numbers = numbers.as_chunks().0;
+                if ours.any(|&ours| numbers.contains(&record_number(self.sending.epoch, ours))) {
+                    self.sending = self.sending.updated();
+                    self.updates.clear();
+                    self.message = self.message.wrapping_add(1);
+                    (self.update_after, self.repeat_at) = (self.records_for_a_key, 0);
+                }
+            }
+            _ => return Err(Error::Violation("an unexpected DTLS message")),
+        }
+        Ok(())
+    }
+
+    fn acknowledge(&mut self, content: Vec<u8>) {
+        if self.acks.len() < MAX_WAITING {
+            self.acks.push_back(content);
+        }
+    }
+
+    /// Where the packet lies in a datagram of this length.
+    #[inline]
+    pub(crate) fn packet(len: usize) -> Range<usize> {
+        PREFIX..len - record::TRAILER_LEN
+    }
+
+    /// Makes a datagram of one that has only its packet.
+    #[inline]
+    pub(crate) fn seal(&mut self, datagram: &mut [u8]) {
+        if let Some((token, record)) = datagram.split_first_chunk_mut() {
+            *token = self.envelopes.theirs().token.0;
+            self.sending.seal(record::APPLICATION_DATA, record);
+        }
+    }
+
+    /// Appends an envelope, if one of DTLS's own messages is due. It comes before any sealing.
+    #[inline]
+    pub(crate) fn poll_envelope(&mut self, now: Micros, out: &mut Vec<u8>) -> Result<bool, Error> {
+        if self.sending.next >= MOST_RECORDS {
+            return Err(Error::dtls("the peer has not let the keys change"));
+        }
+        let is_due = !self.acks.is_empty() || self.deadline().is_some_and(|due| now >= due);
+        if is_due {
+            let records = self.next_message(now);
+            self.envelopes.seal(&records, out);
+        }
+        Ok(is_due)
+    }
+
+    #[cold]
+    fn next_message(&mut self, now: Micros) -> Vec<u8> {
+        if let Some(ack) = self.acks.pop_front() {
+            return self.record(record::ACK, &ack);
+        }
+        self.repeat_at = now + REPEAT;
+        if let Some(flight) = &self.last_flight {
+            return flight.clone();
+        }
+        self.updates.truncate(MAX_WAITING - 1);
+        self.updates.push_front(self.sending.next);
+        let [high, low] = self.message.to_be_bytes();
+        let update = [KEY_UPDATE, 0, 0, 1, high, low, 0, 0, 0, 0, 0, 1, 0];
+        self.record(record::HANDSHAKE, &update)
+    }
+
+    pub(crate) fn record(&mut self, kind: u8, content: &[u8]) -> Vec<u8> {
+        let mut record = [&[0; record::HEADER_LEN], content, &[0; record::TRAILER_LEN]].concat();
+        self.sending.seal(kind, &mut record);
+        record
     }
 }
 
-/// Whether all have the header that we send (RFC 9147 §4): no id, 16 bits of sequence, a length.
-#[inline]
-fn are_encrypted(mut records: &[u8]) -> bool {
-    while let [0x2C..=0x2F, _, _, high, low, rest @ ..] = records {
-        match rest.get(u16::from_be_bytes([*high, *low]).into()..) {
-            Some([]) => return true,
-            Some(more) => records = more,
-            None => break,
-        }
-    }
-    false
-}
-
-fn failure(error: dimpl::Error) -> Error {
-    match error {
-        dimpl::Error::Timeout(_) => Error::Silent,
-        other => Error::dtls(other),
-    }
+/// As an ACK names a record.
+fn record_number(epoch: u64, number: u64) -> [u8; 16] {
+    (u128::from(epoch) << 64 | u128::from(number)).to_be_bytes()
 }

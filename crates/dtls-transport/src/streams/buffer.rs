@@ -29,14 +29,6 @@ impl Buffer {
         self.start + self.bytes.len() as u64
     }
 
-    #[inline]
-    pub(super) fn append<'a>(&mut self, now: Micros, pieces: impl Iterator<Item = &'a [u8]>) {
-        if self.bytes.is_empty() {
-            self.age = (0, now);
-        }
-        pieces.for_each(|piece| self.bytes.extend(piece));
-    }
-
     /// Puts bytes at `sequence`, which is not before the start. A gap before them is zeroed.
     #[inline]
     pub(super) fn put(&mut self, now: Micros, sequence: u64, bytes: &[u8]) {
@@ -44,10 +36,15 @@ impl Buffer {
             self.age = (0, now);
         }
         let at = (sequence - self.start) as usize;
-        if at >= self.bytes.len() {
-            self.bytes.resize(at, 0);
-            return self.bytes.extend(bytes);
+        match at == self.bytes.len() {
+            true => self.bytes.extend(bytes),
+            false => self.put_elsewhere(at, bytes),
         }
+    }
+
+    #[cold]
+    fn put_elsewhere(&mut self, at: usize, bytes: &[u8]) {
+        self.bytes.resize(at.max(self.bytes.len()), 0);
         let (inside, beyond) = bytes.split_at(bytes.len().min(self.bytes.len() - at));
         let (front, back) = self.bytes.as_mut_slices();
         let [first, second] = pieces(front.len(), at..at + inside.len());
@@ -93,7 +90,7 @@ impl Buffer {
 
 /// Where a range lies in the two halves of a ring whose first has `front` bytes.
 #[inline]
-fn pieces(front: usize, range: Range<usize>) -> [Range<usize>; 2] {
+pub(super) fn pieces(front: usize, range: Range<usize>) -> [Range<usize>; 2] {
     [
         range.start.min(front)..range.end.min(front),
         range.start.saturating_sub(front)..range.end.saturating_sub(front),

@@ -148,13 +148,14 @@ impl Streams {
     }
 
     #[inline]
-    pub(crate) fn write<'a>(&mut self, id: StreamId, pieces: impl Iterator<Item = &'a [u8]>) {
+    pub(crate) fn write(&mut self, id: StreamId, bytes: &[u8]) {
         if let Some(stream) = self
             .table
             .get_mut(id)
             .filter(|stream| !stream.sender.is_finished)
         {
-            stream.sender.buffer.append(self.now, pieces);
+            let buffer = &mut stream.sender.buffer;
+            buffer.put(self.now, buffer.end(), bytes);
             self.room(id);
             self.stir(id);
         }
@@ -261,14 +262,17 @@ impl Streams {
             return Ok(true);
         };
         let state = |receiver: &Receiver| (receiver.readable(), receiver.has_ended());
-        let before = state(&stream.receiver);
+        let (before, held) = (state(&stream.receiver), stream.receiver.held());
         let is_taken = stream.receiver.take(self.now, segment)?;
         if state(&stream.receiver) != before && !replace(&mut stream.is_announced, true) {
             self.events.push_back(Event::Readable(id));
         }
-        stream.recount(&mut self.buffered);
         // One packet can name a hundred streams, and ask each for a whole window.
-        self.keep_budget(0).map(|()| is_taken)
+        if stream.receiver.held() != held {
+            stream.recount(&mut self.buffered);
+            self.keep_budget(0)?;
+        }
+        Ok(is_taken)
     }
 
     pub(crate) fn window(&mut self, number: u32, limit: u32) {
@@ -313,7 +317,7 @@ impl Streams {
 
     /// Does whatever follows from a change to a stream's sending half.
     #[inline]
-    fn stir(&mut self, id: StreamId) {
+    pub(crate) fn stir(&mut self, id: StreamId) {
         let unsent = self.unsent();
         let Some(stream) = self.table.get_mut(id) else {
             return;
@@ -338,12 +342,12 @@ impl Streams {
 
     #[inline]
     pub(crate) fn expire(&mut self) {
-        let is_over = |(due, id): &mut _| *due <= self.now || !self.table.contains_key(*id);
-        let mut over = Vec::new();
-        while let Some((_, id)) = self.lingering.pop_front_if(is_over) {
-            over.extend(self.table.contains_key(id).then_some(id));
+        while let Some(&(due, id)) = self.lingering.front()
+            && (due <= self.now || !self.table.contains_key(id))
+        {
+            self.lingering.pop_front();
+            self.reset(id);
         }
-        over.into_iter().for_each(|id| self.reset(id));
     }
 
     #[inline]

@@ -12,6 +12,8 @@ const MAX_GAPS: usize = 1024;
 pub(super) struct Numbers {
     /// The peer chooses half of them, so the hash has to resist collisions.
     open: HashMap<u32, StreamId>,
+    /// The one that was last found, since segments come in runs.
+    recent: Option<(u32, StreamId)>,
     next: u32,
     /// All that the peer has ever used, halved.
     used: Ranges,
@@ -30,6 +32,7 @@ impl Numbers {
     pub(super) fn new(role: Role) -> Self {
         Self {
             open: HashMap::new(),
+            recent: None,
             next: u32::from(role == Role::Responder),
             used: Ranges::default(),
         }
@@ -53,6 +56,7 @@ impl Numbers {
 
     pub(super) fn remove(&mut self, number: u32) {
         self.open.remove(&number);
+        self.recent = None;
     }
 
     #[inline]
@@ -63,7 +67,15 @@ impl Numbers {
     /// A number is new only once.
     #[inline]
     pub(super) fn find(&mut self, number: u32) -> Found {
+        match self.recent {
+            Some((recent, id)) if recent == number => Found::Open(id),
+            _ => self.search(number),
+        }
+    }
+
+    fn search(&mut self, number: u32) -> Found {
         if let Some(id) = self.get(number) {
+            self.recent = Some((number, id));
             return Found::Open(id);
         }
         let half = u64::from(number / 2);

@@ -1,13 +1,17 @@
 //! Whose bytes go next: what was lost, then the streams that have lately sent least, in turn.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
+use super::buffer::pieces;
 use super::{Part, StreamId, Streams};
-use crate::transport::frame::{Frame, SEGMENT_LEN, Writer};
+use crate::transport::frame::{Frame, SEGMENT_LEN, Segment, Writer};
 use crate::{Micros, SECOND};
 
 /// Under these activities a stream is quiet, and then light. Activity halves every second.
 const THRESHOLDS: [u64; 2] = [32 << 10, 256 << 10];
+/// The full packets that a stream which is not quiet sends in one turn.
+const LONGEST_RUN: usize = 16;
 
 /// What a packet may carry.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,6 +29,34 @@ pub(super) struct Schedule {
     pub(super) repairs: VecDeque<StreamId>,
     /// Quiet, light and busy.
     turns: [VecDeque<StreamId>; 3],
+}
+
+/// New bytes of one stream, for several packets that each take as many.
+pub(crate) struct Run<'a> {
+    pub(crate) count: usize,
+    pub(crate) id: StreamId,
+    pub(crate) range: Range<u64>,
+    number: u32,
+    bytes: (&'a [u8], &'a [u8]),
+}
+
+impl<'a> Run<'a> {
+    /// Each with the rest of its bytes, where the buffer wraps.
+    #[inline]
+    pub(crate) fn segments(&self) -> impl Iterator<Item = (Segment<'a>, &'a [u8])> + use<'a> {
+        let (stream, (front, back)) = (self.number, self.bytes);
+        let (start, each) = (self.range.start, (front.len() + back.len()) / self.count);
+        (0..self.count).map(move |place| {
+            let [first, second] = pieces(front.len(), place * each..(place + 1) * each);
+            let segment = Segment {
+                stream,
+                sequence: (start + (place * each) as u64) as u32,
+                bytes: &front[first],
+                is_last: false,
+            };
+            (segment, &back[second])
+        })
+    }
 }
 
 /// The bytes that a stream has lately sent.
@@ -52,6 +84,12 @@ impl Schedule {
         self.turns[class].push_back(id);
     }
 
+    /// What [`Urgency::Quiet`] lets go.
+    #[inline]
+    fn has_urgent_work(&self) -> bool {
+        self.resets.len() + self.windows.len() + self.repairs.len() + self.turns[0].len() > 0
+    }
+
     fn queues(&mut self) -> impl Iterator<Item = &mut VecDeque<StreamId>> {
         self.turns
             .iter_mut()
@@ -77,16 +115,8 @@ impl Schedule {
 impl Streams {
     #[inline]
     pub(crate) fn may_have_work(&self) -> bool {
-        let Schedule {
-            resets,
-            windows,
-            repairs,
-            turns,
-        } = &self.schedule;
-        !(resets.is_empty()
-            && windows.is_empty()
-            && repairs.is_empty()
-            && turns.iter().all(VecDeque::is_empty))
+        let [_, light, busy] = &self.schedule.turns;
+        !(busy.is_empty() && light.is_empty()) || self.schedule.has_urgent_work()
     }
 
     /// Adds frames while there is room, and a part for each.
@@ -119,6 +149,32 @@ impl Streams {
                 parts.push_back(part);
             }
         }
+    }
+
+    /// Up to `most` packets' worth, if the turn is that of a stream which is not quiet and fills one.
+    /// [`Self::stir`] follows.
+    #[inline]
+    pub(crate) fn take_run(&mut self, each: usize, most: usize) -> Option<Run<'_>> {
+        if self.schedule.has_urgent_work() {
+            return None;
+        }
+        let [_, light, busy] = &mut self.schedule.turns;
+        let turns = if light.is_empty() { busy } else { light };
+        let id = *turns.front()?;
+        let stream = self.table.get_mut(id)?;
+        let number = stream.number?;
+        let count = (stream.sender.unsent() / each).min(most).min(LONGEST_RUN);
+        let range = stream.sender.take_news((count * each) as u64)?;
+        turns.pop_front();
+        stream.has_turn = false;
+        stream.activity.add(self.now, range.end - range.start);
+        Some(Run {
+            count,
+            id,
+            bytes: stream.sender.buffer.get(range.clone()),
+            range,
+            number,
+        })
     }
 
     fn write_window(&mut self, id: StreamId, writer: &mut Writer<'_>) -> Option<Part> {

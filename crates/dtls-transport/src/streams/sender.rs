@@ -63,6 +63,12 @@ impl Sender {
         self.next < self.sendable_end()
     }
 
+    /// The bytes that have never been sent, and that the peer's window allows.
+    #[inline]
+    pub(super) fn unsent(&self) -> usize {
+        self.buffer.end().min(self.limit).saturating_sub(self.next) as usize
+    }
+
     pub(super) fn has_losses(&self) -> bool {
         !self.lost.is_empty()
     }

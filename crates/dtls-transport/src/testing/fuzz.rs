@@ -12,7 +12,7 @@ use dimpl::crypto::{
 
 use crate::ranges::ORIGIN;
 use crate::session::envelope::Envelopes;
-use crate::session::{OVERHEAD, provider};
+use crate::session::{OVERHEAD, Session, record, secrets};
 use crate::transport::Transport;
 use crate::transport::frame::{Ack, Frame, Segment, Writer};
 use crate::{Endpoint, Event, Handshake, MAX_DATAGRAM, Progress, Role};
@@ -39,7 +39,7 @@ pub fn fuzz_packets(mut script: &[u8]) {
         match (action % 16, stream) {
             (0, _) => {
                 let (raw, rest) = script.split_at(script.len().min(a.into()));
-                (outcome, script) = (end.receive(raw), rest);
+                (outcome, script) = (end.receive(raw).and_then(|()| end.finish_receiving()), rest);
             }
             (1..=3, _) => {
                 let bytes = &[7; 1400][..usize::from(action) * 5];
@@ -61,9 +61,7 @@ pub fn fuzz_packets(mut script: &[u8]) {
                 }))
             }
             (8, _) => streams.extend(end.streams.open()),
-            (9 | 10, Some(stream)) => end
-                .streams
-                .write(stream, [&vec![1; amount.into()][..]].into_iter()),
+            (9 | 10, Some(stream)) => end.streams.write(stream, &vec![1; amount.into()]),
             (11, Some(stream)) => _ = end.read(stream, &mut vec![0; amount.into()]),
             (12, Some(stream)) if c < 100 => end.streams.finish(stream),
             (12, Some(stream)) if c < 200 => end.streams.close(stream),
@@ -76,7 +74,9 @@ pub fn fuzz_packets(mut script: &[u8]) {
             writer.push(frame);
             writer.push(Frame::Number(near(amount.into())));
             let len = writer.len();
-            outcome = end.receive(&packet[..len]);
+            outcome = end
+                .receive(&packet[..len])
+                .and_then(|()| end.finish_receiving());
         }
         while let Some(event) = end.streams.poll_event() {
             if let Event::Opened(stream) = event {
@@ -86,11 +86,17 @@ pub fn fuzz_packets(mut script: &[u8]) {
         // A violation ends a link, but going on reaches more.
         let _ = outcome;
         loop {
-            match end.compose(&mut packet) {
-                Ok(Some(composed)) => assert!(is_well_formed(&packet[..composed.len - OVERHEAD])),
-                Ok(None) => break,
-                Err(_) => return,
+            if end.do_chores().is_err() {
+                return;
             }
+            let Some(len) = end.compose(&mut packet, true) else {
+                break;
+            };
+            assert!(is_well_formed(&packet[..len - OVERHEAD]));
+            let mut run = Vec::new();
+            end.compose_run(c.into(), &mut run);
+            let mut datagrams = run.chunks(end.mtu());
+            assert!(datagrams.all(|it| is_well_formed(&it[Session::packet(it.len())])));
         }
         assert!(end.held() <= BUDGET && end.deadline() > now);
     }
@@ -109,11 +115,13 @@ thread_local! {
 
 /// Runs a handshake and then a change of keys, in which `script` alters one message before it is
 /// encrypted. Says whether that message came up.
+///
+/// Once an end is open, the message is an extra one.
 pub fn fuzz_handshake(script: &[u8]) -> bool {
     static ENDPOINT: LazyLock<Endpoint> = LazyLock::new(|| {
         let provider = CryptoProvider {
             dtls13_cipher_suites: &[&Tampering],
-            ..provider::fast()
+            ..secrets::provider()
         };
         Endpoint::with(provider, 4).unwrap()
     });
@@ -162,11 +170,18 @@ fn play(mut end: Progress, now: Duration, datagrams: &mut Vec<Vec<u8>>) -> Optio
                 handshake.step(now, BUDGET, &mut out).ok()?
             }
             Progress::Open(mut link) => {
-                link.receive(now, datagram).ok()?;
+                link.receive(now, datagram.len(), &mut datagram.to_vec())
+                    .ok()?;
+                for message in [KEY_UPDATE, ACK] {
+                    if let Some(record) = extra(&mut link.session, message) {
+                        link.session.envelopes.seal(&record, &mut out);
+                        datagrams.push(std::mem::take(&mut out));
+                    }
+                }
                 link.open()
                     .into_iter()
                     .for_each(|stream| link.write(stream, b"x"));
-                while link.poll_transmit(now, &mut out).ok()?.is_some() {
+                while link.poll_transmit(now, 1, &mut out).ok()?.is_some() {
                     datagrams.push(std::mem::take(&mut out));
                 }
                 Progress::Open(link)
@@ -175,6 +190,18 @@ fn play(mut end: Progress, now: Duration, datagrams: &mut Vec<Vec<u8>>) -> Optio
         datagrams.extend((!out.is_empty()).then_some(out));
     }
     Some(end)
+}
+
+/// Each ends in its record's type.
+const KEY_UPDATE: &[u8] = &[24, 0, 0, 1, 0, 4, 0, 0, 0, 0, 0, 1, 1, record::HANDSHAKE];
+const ACK: &[u8] = b"\0\x10\0\0\0\0\0\0\0\x03\0\0\0\0\0\0\0\x04\x1a";
+
+/// The record for a message, if that is the one to be altered.
+fn extra(session: &mut Session, usual: &[u8]) -> Option<Vec<u8>> {
+    let mut message = usual.to_vec();
+    tamper(&mut message);
+    let (&kind, content) = message.split_last().filter(|_| message != usual)?;
+    Some(session.record(kind, content))
 }
 
 fn tamper(message: &mut Vec<u8>) {
@@ -205,7 +232,10 @@ struct Tampering;
 struct Tampered(Box<dyn Cipher>);
 
 fn usual() -> &'static dyn SupportedDtls13CipherSuite {
-    provider::fast().dtls13_cipher_suites[0]
+    let mut suites = secrets::provider().dtls13_cipher_suites.iter();
+    *suites
+        .find(|it| it.suite() == Dtls13CipherSuite::AES_128_GCM_SHA256)
+        .unwrap()
 }
 
 impl SupportedDtls13CipherSuite for Tampering {

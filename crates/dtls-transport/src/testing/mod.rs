@@ -9,7 +9,7 @@ use std::time::Duration;
 
 pub use self::fuzz::{fuzz_handshake, fuzz_packets};
 pub use self::path::{Conditions, Path};
-use crate::session::provider;
+use crate::session::secrets;
 use crate::{Endpoint, Error, Handshake, Link, Progress, Role};
 
 /// The timers of real ends are no finer.
@@ -17,7 +17,7 @@ const TICK: Duration = Duration::from_micros(500);
 
 /// An endpoint that changes its keys after so many records.
 pub fn rekeying_after(records: u64) -> Endpoint {
-    Endpoint::with(provider::fast(), records).unwrap()
+    Endpoint::with(secrets::provider(), records).unwrap()
 }
 
 /// An initiator and a responder that have each other's offers.
@@ -87,8 +87,9 @@ impl Pair {
             .fold(latest, Duration::min);
         self.now = next.max(self.now + TICK);
         for (link, path) in self.links.iter_mut().rev().zip(&mut self.paths) {
-            while let Some(datagram) = path.receive(self.now) {
-                link.receive(self.now, &datagram)?;
+            let arrivals = Vec::from_iter(std::iter::from_fn(|| path.receive(self.now)));
+            for train in arrivals.chunk_by(|one, next| one.len() == next.len()) {
+                link.receive(self.now, train[0].len(), &mut train.concat())?;
             }
         }
         Ok(())
@@ -105,9 +106,12 @@ impl Pair {
 }
 
 fn send(link: &mut Link, now: Duration, path: &mut Path) -> Result<(), Error> {
-    let mut datagram = Vec::new();
-    while link.poll_transmit(now, &mut datagram)?.is_some() {
-        path.send(now, std::mem::take(&mut datagram));
+    let mut train = Vec::new();
+    while let Some(sent) = link.poll_transmit(now, usize::MAX, &mut train)? {
+        for datagram in train.chunks(sent.size) {
+            path.send(now, datagram.into());
+        }
+        train.clear();
     }
     Ok(())
 }
@@ -119,10 +123,10 @@ fn turn(
     outward: &mut Path,
     budget: usize,
 ) -> Result<Progress, Error> {
-    let datagram = inward.receive(now).unwrap_or_default();
+    let mut datagram = inward.receive(now).unwrap_or_default();
     match end {
         Progress::Open(mut link) => {
-            link.receive(now, &datagram)?;
+            link.receive(now, datagram.len(), &mut datagram)?;
             send(&mut link, now, outward).map(|()| Progress::Open(link))
         }
         Progress::Unfinished(mut handshake) => {

@@ -90,11 +90,11 @@ impl Congestion {
     }
 
     #[inline]
-    pub(super) fn note(&mut self, sent: &Sent, has_arrived: bool) {
+    pub(super) fn note(&mut self, sent: &Sent, count: usize, has_arrived: bool) {
         match has_arrived {
-            true => self.round.arrived += sent.size,
+            true => self.round.arrived += count * sent.size,
             false if sent.is_mtu_probe => {}
-            false => self.round.lost += sent.size,
+            false => self.round.lost += count * sent.size,
         }
     }
 

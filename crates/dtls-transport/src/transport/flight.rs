@@ -3,6 +3,7 @@
 //! Packets are numbered across the link, so any stream's traffic shows up another's loss.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use super::frame::Ack;
 use super::round_trip::RoundTrip;
@@ -36,23 +37,36 @@ pub(super) struct Progress {
     pub(super) sent_at: Micros,
 }
 
+/// One packet, or a run of up to 64 that were sent together and share out one part evenly.
 struct Entry {
-    /// `None` once its fate is known.
-    sent: Option<Sent>,
+    sent: Sent,
+    numbers: Range<u64>,
+    /// A bit for each whose fate is not known, from the first up.
+    unsettled: u64,
     /// Counted from the link's first part.
-    parts: std::ops::Range<u64>,
+    parts: Range<u64>,
 }
 
-/// Whoever has to hear what became of each packet.
+impl Entry {
+    /// The bits for these numbers, of which at least one is the entry's.
+    #[inline]
+    fn bits(&self, numbers: &Range<u64>) -> u64 {
+        let below = numbers.start.saturating_sub(self.numbers.start);
+        let above = (self.numbers.start + 64).saturating_sub(numbers.end);
+        (u64::MAX << below) & (u64::MAX >> above)
+    }
+}
+
+/// Whoever has to hear what became of each packet. Losses are told one by one.
 pub(super) trait Witness {
-    fn packet(&mut self, sent: &Sent, has_arrived: bool);
+    fn packets(&mut self, sent: &Sent, count: usize, has_arrived: bool);
     fn part(&mut self, part: &Part, has_arrived: bool);
 }
 
 pub(super) struct Flight {
-    packets: VecDeque<Entry>,
-    /// The number of the first of them.
-    first: u64,
+    entries: VecDeque<Entry>,
+    /// Those of all the entries.
+    numbers: Range<u64>,
     pub(super) parts: VecDeque<Part>,
     first_part: u64,
     largest_acked: u64,
@@ -68,8 +82,8 @@ pub(super) struct Flight {
 impl Default for Flight {
     fn default() -> Self {
         Self {
-            packets: VecDeque::new(),
-            first: ORIGIN,
+            entries: VecDeque::new(),
+            numbers: ORIGIN..ORIGIN,
             parts: VecDeque::new(),
             first_part: 0,
             largest_acked: 0,
@@ -84,32 +98,42 @@ impl Default for Flight {
 
 impl Flight {
     pub(super) fn len(&self) -> usize {
-        self.packets.len()
+        (self.numbers.end - self.numbers.start) as usize
     }
 
     pub(super) fn next_number(&self) -> u64 {
-        self.first + self.packets.len() as u64
+        self.numbers.end
     }
 
-    /// Notes the next packet, which has the parts that were added since the last.
+    /// Notes the next `count` packets, which have the parts that were added since the last.
     #[inline]
-    pub(super) fn push(&mut self, now: Micros, size: usize, is_starved: bool, is_mtu_probe: bool) {
+    pub(super) fn push(
+        &mut self,
+        now: Micros,
+        (size, count): (usize, usize),
+        is_starved: bool,
+        is_mtu_probe: bool,
+    ) {
         if self.bytes == 0 {
             (self.progress.acked_at, self.progress.sent_at) = (now, now);
         }
-        self.bytes += size;
+        self.bytes += size * count;
         let start = self
-            .packets
+            .entries
             .back()
             .map_or(self.first_part, |last| last.parts.end);
-        self.packets.push_back(Entry {
-            sent: Some(Sent {
+        let numbers = self.numbers.end..self.numbers.end + count as u64;
+        self.numbers.end = numbers.end;
+        self.entries.push_back(Entry {
+            sent: Sent {
                 at: now,
                 size,
                 progress: self.progress,
                 is_starved,
                 is_mtu_probe,
-            }),
+            },
+            numbers,
+            unsettled: u64::MAX >> (64 - count),
             parts: start..self.first_part + self.parts.len() as u64,
         });
     }
@@ -132,14 +156,8 @@ impl Flight {
         for (index, run) in ack.runs.iter().enumerate() {
             let start = end.saturating_sub(u16::from_be_bytes(*run).into());
             if index % 2 == 0 {
-                let mut last = None;
-                for number in start.max(self.first)..end {
-                    last = self
-                        .settle(number, true, witness)
-                        .map(|sent| (sent, number == largest))
-                        .or(last);
-                }
-                newest = newest.or(last);
+                let last = self.arrive(start..end, witness);
+                newest = newest.or(last.map(|(sent, number)| (sent, number == largest)));
                 let suspected = self.suspects.len();
                 self.suspects
                     .retain(|number| !(start..end).contains(number));
@@ -164,67 +182,117 @@ impl Flight {
         let lateness = (round_trip.least() * self.reordering.max(1) / 8).max(MILLISECOND);
         let wait = round_trip.latest.max(round_trip.smoothed) + lateness;
         self.loss_due = None;
-        while let Some(oldest) = self.packets.front() {
-            if let Some(sent) = oldest.sent {
-                let overtakers = self.largest_acked.saturating_sub(self.first);
-                if overtakers == 0 {
-                    return;
-                }
-                if now < sent.at + wait && (overtakers < OVERTAKERS || self.reordering > 0) {
-                    self.loss_due = Some(sent.at + wait);
-                    return;
-                }
-                self.suspects.truncate(SUSPECTS - 1);
-                self.suspects.push_front(self.first);
-                self.settle(self.first, false, witness);
+        while let Some(oldest) = self.entries.front() {
+            if oldest.unsettled == 0 {
+                self.parts
+                    .drain(..(oldest.parts.end - self.first_part) as usize);
+                (self.numbers.start, self.first_part) = (oldest.numbers.end, oldest.parts.end);
+                self.entries.pop_front();
+                continue;
             }
-            if let Some(Entry { parts, .. }) = self.packets.pop_front() {
-                self.parts.drain(..(parts.end - self.first_part) as usize);
-                (self.first, self.first_part) = (self.first + 1, parts.end);
+            let place = oldest.unsettled.trailing_zeros();
+            let (number, due) = (
+                oldest.numbers.start + u64::from(place),
+                oldest.sent.at + wait,
+            );
+            let overtakers = self.largest_acked.saturating_sub(number);
+            if overtakers == 0 {
+                return;
             }
+            if now < due && (overtakers < OVERTAKERS || self.reordering > 0) {
+                self.loss_due = Some(due);
+                return;
+            }
+            self.suspects.truncate(SUSPECTS - 1);
+            self.suspects.push_front(number);
+            self.settle(0, 1 << place, false, witness);
         }
     }
 
     /// Has the contents of the last packet that had any sent again, as a probe for a lost tail.
     pub(super) fn repeat_tail(&self, witness: &mut impl Witness) {
-        let is_useful = |entry: &&Entry| entry.sent.is_some() && !entry.parts.is_empty();
-        if let Some(entry) = self.packets.iter().rev().find(is_useful) {
-            self.tell(entry, false, witness);
+        let is_useful = |entry: &&Entry| entry.unsettled != 0 && !entry.parts.is_empty();
+        if let Some(entry) = self.entries.iter().rev().find(is_useful) {
+            let place = entry.unsettled.ilog2();
+            self.tell(entry, place..place + 1, false, witness);
         }
     }
 
+    /// Gives the last of these packets that was not settled, and its number.
+    #[inline]
+    fn arrive(&mut self, numbers: Range<u64>, witness: &mut impl Witness) -> Option<(Sent, u64)> {
+        let mut index = match numbers.start {
+            start if start <= self.numbers.start => 0,
+            start => (self.entries).partition_point(|entry| entry.numbers.end <= start),
+        };
+        let mut last = None;
+        while let Some(entry) = self.entries.get(index)
+            && entry.numbers.start < numbers.end
+        {
+            let news = entry.unsettled & entry.bits(&numbers);
+            if let Some(place) = news.checked_ilog2() {
+                last = Some((entry.sent, entry.numbers.start + u64::from(place)));
+                self.settle(index, news, true, witness);
+            }
+            index += 1;
+        }
+        last
+    }
+
+    /// `bits` are some of the entry's unsettled ones.
     #[inline]
     fn settle(
         &mut self,
-        number: u64,
+        index: usize,
+        mut bits: u64,
         has_arrived: bool,
         witness: &mut impl Witness,
-    ) -> Option<Sent> {
-        let index = (number - self.first) as usize;
-        let sent = self.packets.get_mut(index)?.sent.take()?;
-        self.bytes -= sent.size;
-        self.progress.bytes += if has_arrived { sent.size as u64 } else { 0 };
-        witness.packet(&sent, has_arrived);
-        self.tell(&self.packets[index], has_arrived, witness);
-        Some(sent)
+    ) {
+        self.entries[index].unsettled &= !bits;
+        let (entry, count) = (&self.entries[index], bits.count_ones() as usize);
+        let bytes = count * entry.sent.size;
+        self.bytes -= bytes;
+        self.progress.bytes += if has_arrived { bytes as u64 } else { 0 };
+        witness.packets(&entry.sent, count, has_arrived);
+        while bits != 0 {
+            let start = bits.trailing_zeros();
+            let end = start + (bits >> start).trailing_ones();
+            self.tell(entry, start..end, has_arrived, witness);
+            bits &= u64::MAX.unbounded_shl(end);
+        }
     }
 
+    /// Tells of what the packets at these places in an entry held.
     #[inline]
-    fn tell(&self, entry: &Entry, has_arrived: bool, witness: &mut impl Witness) {
+    fn tell(
+        &self,
+        entry: &Entry,
+        places: Range<u32>,
+        has_arrived: bool,
+        witness: &mut impl Witness,
+    ) {
+        let count = entry.numbers.end - entry.numbers.start;
         for number in entry.parts.clone() {
-            witness.part(
-                &self.parts[(number - self.first_part) as usize],
-                has_arrived,
-            );
+            match &self.parts[(number - self.first_part) as usize] {
+                Part::Bytes(id, all) => {
+                    let each = (all.end - all.start) / count;
+                    let at = |place| all.start + u64::from(place) * each;
+                    witness.part(
+                        &Part::Bytes(*id, at(places.start)..at(places.end)),
+                        has_arrived,
+                    );
+                }
+                part => witness.part(part, has_arrived),
+            }
         }
     }
 
     pub(super) fn held(&self) -> usize {
-        self.packets.capacity() * size_of::<Entry>() + self.parts.capacity() * size_of::<Part>()
+        self.entries.capacity() * size_of::<Entry>() + self.parts.capacity() * size_of::<Part>()
     }
 
     pub(super) fn trim(&mut self) {
-        self.packets.shrink_to(2 * self.packets.len());
+        self.entries.shrink_to(2 * self.entries.len());
         self.parts.shrink_to(2 * self.parts.len());
     }
 }

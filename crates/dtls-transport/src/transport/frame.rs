@@ -114,7 +114,7 @@ impl<'a> Writer<'a> {
         self.packet.len().saturating_sub(self.len + NUMBER_LEN)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, frame: Frame<'_>) {
         match frame {
             Frame::Number(number) => self.put(NUMBER, number, [], [&[], &[]]),
@@ -133,7 +133,7 @@ impl<'a> Writer<'a> {
     }
 
     /// For bytes that lie in two pieces.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push_segment(&mut self, segment: Segment<'_>, more: &[u8]) {
         let kind = if segment.is_last {
             LAST_SEGMENT
@@ -152,19 +152,22 @@ impl<'a> Writer<'a> {
         self.packet[self.len..len].fill(PADDING);
     }
 
-    #[inline]
+    #[inline(always)]
     fn put<const N: usize>(&mut self, kind: u8, first: u32, second: [u8; N], tail: [&[u8]; 2]) {
         let len = 4 + N + tail[0].len() + tail[1].len();
         let header = (u16::from(kind) << 12 | len as u16).to_be_bytes();
         self.append(&header);
         self.append(&first.to_be_bytes());
         self.append(&second);
-        tail.into_iter()
-            .filter(|piece| !piece.is_empty())
-            .for_each(|piece| self.append(piece));
+        if !tail[0].is_empty() {
+            self.append(tail[0]);
+        }
+        if !tail[1].is_empty() {
+            self.append(tail[1]);
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     fn append(&mut self, bytes: &[u8]) {
         self.packet[self.len..][..bytes.len()].copy_from_slice(bytes);
         self.len += bytes.len();

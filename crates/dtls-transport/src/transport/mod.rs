@@ -10,12 +10,12 @@ mod round_trip;
 
 use self::congestion::Congestion;
 use self::flight::{Flight, MAX_PACKETS, Sent, Witness};
-use self::frame::{Ack, Frame, NUMBER_LEN, Writer};
+use self::frame::{Ack, Frame, NUMBER_LEN, SEGMENT_LEN, Writer};
 use self::mtu::Mtu;
 use self::pacer::Pacer;
 use self::receipts::Receipts;
 use self::round_trip::RoundTrip;
-use crate::session::OVERHEAD;
+use crate::session::{OVERHEAD, Session};
 use crate::streams::{Part, Streams, Urgency};
 use crate::{Error, MAX_DATAGRAM, Micros, Role, SECOND, StreamId};
 
@@ -51,13 +51,6 @@ pub(crate) struct Transport {
     next_trim: Option<Micros>,
 }
 
-/// A packet that is ready to be sealed.
-pub(crate) struct Composed {
-    /// That of its datagram.
-    pub(crate) len: usize,
-    pub(crate) is_probe: bool,
-}
-
 struct Parties<'a> {
     now: Micros,
     streams: &'a mut Streams,
@@ -67,8 +60,8 @@ struct Parties<'a> {
 
 impl Witness for Parties<'_> {
     #[inline]
-    fn packet(&mut self, sent: &Sent, has_arrived: bool) {
-        self.congestion.note(sent, has_arrived);
+    fn packets(&mut self, sent: &Sent, count: usize, has_arrived: bool) {
+        self.congestion.note(sent, count, has_arrived);
         self.mtu.note(self.now, sent, has_arrived);
     }
 
@@ -131,13 +124,9 @@ impl Transport {
         self.streams.read(stream, buffer, self.round_trip.smoothed)
     }
 
+    /// [`Self::finish_receiving`] follows the last of a train.
     #[inline]
     pub(crate) fn receive(&mut self, mut packet: &[u8]) -> Result<(), Error> {
-        if !std::mem::replace(&mut self.has_heard, true)
-            && !std::mem::replace(&mut self.may_speak, true)
-        {
-            self.unanswered = None;
-        }
         let (mut number, mut ack, mut is_taken) = (None, None, true);
         while let Some(frame) = Frame::next(&mut packet)? {
             match frame {
@@ -151,8 +140,14 @@ impl Transport {
         if let Some(number) = number.filter(|_| is_taken) {
             self.receipts.note(self.now, number);
         }
-        if let Some(ack) = ack {
-            self.acknowledge(ack)?;
+        ack.map_or(Ok(()), |ack| self.acknowledge(ack))
+    }
+
+    pub(crate) fn finish_receiving(&mut self) -> Result<(), Error> {
+        if !std::mem::replace(&mut self.has_heard, true)
+            && !std::mem::replace(&mut self.may_speak, true)
+        {
+            self.unanswered = None;
         }
         self.next_trim.get_or_insert(self.now + TRIM_INTERVAL);
         self.streams.keep_budget(self.flight.held())
@@ -223,12 +218,11 @@ impl Transport {
             .unwrap_or(self.now + KEEPALIVE)
     }
 
-    /// Writes the next packet, if one may go now.
+    /// Writes the next packet, if one may go now, and gives the length of its datagram.
     #[inline]
-    pub(crate) fn compose(&mut self, packet: &mut [u8]) -> Result<Option<Composed>, Error> {
-        self.do_chores()?;
+    pub(crate) fn compose(&mut self, packet: &mut [u8], may_probe: bool) -> Option<usize> {
         if !self.may_speak {
-            return Ok(None);
+            return None;
         }
         let now = self.now;
         let is_forced = now >= self.probe_due();
@@ -242,7 +236,7 @@ impl Transport {
         } else {
             self.least_urgency()
         };
-        let probe = (urgency == Some(Urgency::Any) && !is_forced)
+        let probe = (may_probe && urgency == Some(Urgency::Any) && !is_forced)
             .then(|| self.mtu.start_probe(now))
             .flatten();
         // The large packets may be the ones that the path is losing.
@@ -263,23 +257,48 @@ impl Transport {
                 self.starved_until = self.flight.progress.bytes + self.flight.bytes as u64 + 1;
             }
             if self.receipts.deadline().is_none_or(|due| now < due) {
-                return Ok(None);
+                return None;
             }
         }
         let len = OVERHEAD + writer.len() + if is_numbered { NUMBER_LEN } else { 0 };
         let len = probe.unwrap_or_else(|| self.mtu.padded(len));
         if is_numbered {
             writer.push(Frame::Number(self.flight.next_number() as u32));
-            self.note_sent(len, probe.is_some());
+            self.note_sent(len, 1, probe.is_some());
         }
         if probe.is_none() {
             self.receipts.reported();
         }
         writer.pad_to(len - OVERHEAD);
-        Ok(Some(Composed {
-            len,
-            is_probe: probe.is_some(),
-        }))
+        Some(len)
+    }
+
+    /// Appends up to `most` full datagrams of one stream, yet to be sealed, and says whether there
+    /// were any. It follows [`Self::compose`], and does at once what that would do for each.
+    #[inline]
+    pub(crate) fn compose_run(&mut self, most: usize, out: &mut Vec<u8>) -> bool {
+        let size = self.mtu.size;
+        let free = self.congestion.window.saturating_sub(self.flight.bytes);
+        let most = (free.min(self.pacer.room()).div_ceil(size))
+            .min(MAX_PACKETS.saturating_sub(self.flight.len()))
+            .min(most);
+        let each = size - OVERHEAD - SEGMENT_LEN - NUMBER_LEN;
+        let Some(run) = self.streams.take_run(each, most) else {
+            return false;
+        };
+        let (start, first, count) = (out.len(), self.flight.next_number(), run.count);
+        out.resize(start + count * size, 0);
+        let datagrams = out[start..].chunks_exact_mut(size);
+        for ((datagram, (segment, more)), number) in datagrams.zip(run.segments()).zip(first..) {
+            let mut writer = Writer::new(&mut datagram[Session::packet(size)]);
+            writer.push_segment(segment, more);
+            writer.push(Frame::Number(number as u32));
+        }
+        let id = run.id;
+        self.flight.parts.push_back(Part::Bytes(id, run.range));
+        self.streams.stir(id);
+        self.note_sent(size, count, false);
+        true
     }
 
     /// Whether the streams have run dry within the last round trip.
@@ -289,16 +308,18 @@ impl Transport {
     }
 
     #[inline]
-    fn note_sent(&mut self, len: usize, is_mtu_probe: bool) {
+    fn note_sent(&mut self, len: usize, count: usize, is_mtu_probe: bool) {
         let is_starved = self.is_starved();
-        self.flight.push(self.now, len, is_starved, is_mtu_probe);
-        self.pacer.spend(len);
+        self.flight
+            .push(self.now, (len, count), is_starved, is_mtu_probe);
+        self.pacer.spend(len * count);
         self.last_sent = self.now;
         self.unanswered.get_or_insert(self.now);
     }
 
+    /// It comes before composing.
     #[inline]
-    fn do_chores(&mut self) -> Result<(), Error> {
+    pub(crate) fn do_chores(&mut self) -> Result<(), Error> {
         let now = self.now;
         if self.unanswered.is_some_and(|since| now >= since + SILENCE) {
             return Err(Error::Silent);
@@ -348,10 +369,10 @@ mod tests {
         let now = 100 * SECOND;
         let mut end = Transport::new(Role::Responder, 1 << 20, now);
         let id = end.streams.open().unwrap();
-        end.streams.write(id, std::iter::once(&b"hello"[..]));
+        end.streams.write(id, b"hello");
         end.streams.close(id);
         end.advance(now);
-        assert!(end.compose(&mut [0; MAX_DATAGRAM]).is_ok());
+        end.do_chores().unwrap();
         assert_eq!(end.streams.backlog().count(), 1);
     }
 }

@@ -5,8 +5,9 @@ use crate::{MAX_DATAGRAM, Micros, SECOND};
 
 /// Every path is taken to carry this, as the handshake has shown.
 pub(super) const BASE: usize = 1200;
-/// A packet is padded to one of these or to the MTU: for an ACK, and for 512 bytes or so.
-const SMALL: [usize; 3] = [128, 640, BASE];
+/// A packet is padded to one of these, to [`BASE`] or to the MTU.
+const FOR_AN_ACK: usize = 128;
+const FOR_512_BYTES: usize = 640;
 /// Ethernet under IPv4 and under IPv6, and the usual tunnels.
 const CANDIDATES: [usize; 4] = [MAX_DATAGRAM, 1452, 1392, 1332];
 const TRIES: usize = 3;
@@ -40,10 +41,12 @@ impl Default for Mtu {
 impl Mtu {
     #[inline]
     pub(super) fn padded(&self, len: usize) -> usize {
-        SMALL
-            .into_iter()
-            .find(|&size| len <= size)
-            .unwrap_or(self.size)
+        match len {
+            len if len <= FOR_AN_ACK => FOR_AN_ACK,
+            len if len <= FOR_512_BYTES => FOR_512_BYTES,
+            len if len <= BASE => BASE,
+            _ => self.size,
+        }
     }
 
     /// The size of a probe to send now.

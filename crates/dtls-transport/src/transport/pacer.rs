@@ -38,6 +38,12 @@ impl Pacer {
         self.debt.saturating_sub(self.burst()) as usize
     }
 
+    /// What is left of a whole burst.
+    #[inline]
+    pub(super) fn room(&self) -> usize {
+        self.burst().saturating_sub(self.debt) as usize
+    }
+
     /// When half a burst may go.
     pub(super) fn resumes(&self) -> Micros {
         self.since + 1 + self.debt.saturating_sub(self.burst() / 2) * SECOND / self.rate.max(1)

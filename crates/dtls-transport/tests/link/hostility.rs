@@ -70,12 +70,13 @@ fn junk_and_replays_change_nothing_and_get_no_answer() {
     pair.wait(ms(1000)).unwrap();
     let (now, [sender, receiver], mut genuine) = (pair.now, &mut pair.links, Vec::new());
     sender.write(ours, b"once");
-    sender.poll_transmit(now, &mut genuine).unwrap();
-    assert_eq!(receiver.receive(now, &genuine), Ok(true));
+    sender.poll_transmit(now, 1, &mut genuine).unwrap();
+    let len = genuine.len();
+    assert_eq!(receiver.receive(now, len, &mut genuine.clone()), Ok(len));
     let (now, mut rng) = (now + ms(10), fastrand::Rng::with_seed(5));
     assert!(
         receiver
-            .poll_transmit(now, &mut Vec::new())
+            .poll_transmit(now, 1, &mut Vec::new())
             .unwrap()
             .is_some()
     );
@@ -116,9 +117,9 @@ fn junk_and_replays_change_nothing_and_get_no_answer() {
         rng.fill(&mut junk[from..]);
         junk
     }));
-    for junk in all {
-        assert_eq!(receiver.receive(now, &junk), Ok(false));
-        assert_eq!(receiver.poll_transmit(now, &mut Vec::new()), Ok(None));
+    for mut junk in all {
+        assert_eq!(receiver.receive(now, junk.len(), &mut junk), Ok(0));
+        assert_eq!(receiver.poll_transmit(now, 1, &mut Vec::new()), Ok(None));
     }
     assert_eq!((receiver.held(), receiver.poll_timeout()), before);
     assert_eq!(events(receiver), []);

@@ -241,8 +241,9 @@ impl Network {
                     relay.handle(now, Event::Accepted(ConnId(end.1), address(from.0).into()));
                 }
             }
-            Packet::Datagram(from, to, bytes) => {
-                self.relays[to].handle(now, Event::Datagram(address(from).into(), &bytes))
+            Packet::Datagram(from, to, mut bytes) => {
+                let event = Event::Datagrams(address(from).into(), bytes.len(), &mut bytes);
+                self.relays[to].handle(now, event)
             }
             Packet::Connected((CLIENT, conn)) => self.client.connected(conn),
             Packet::Connected((node, conn)) => {

@@ -16,7 +16,7 @@ use super::cells::{Cells, Spares};
 use super::{STREAM_CELL_LEN, Slot};
 use crate::circuit::CircuitKey;
 use crate::context::Context;
-use crate::link::CELL_LEN;
+use crate::link::{RawCell, copy_cell};
 
 /// The cells that one circuit sends before the choice is made again.
 const BURST: usize = 16;
@@ -88,14 +88,15 @@ impl Outbox {
         flush: bool,
         link: Option<&mut Link>,
     ) -> Option<Slot> {
-        let queue = self.queues.remove(key)?;
+        let mut queue = self.queues.remove(key)?;
         self.listed -= usize::from(queue.is_listed);
         match (queue.slot, link, flush && queue.cells.len() <= LAST_WORDS) {
             (Slot::Id(_), _, true) if self.urgent.len() < MOST_URGENT => {
                 self.urgent.append(queue.cells)
             }
             (Slot::Stream(stream), Some(link), true) => {
-                write(&queue.cells, LAST_WORDS, link, stream);
+                let spares = &mut Spares::default();
+                write(&mut queue.cells, spares, LAST_WORDS, link, stream);
                 link.close(stream);
             }
             (Slot::Stream(stream), Some(link), false) => link.reset(stream),
@@ -136,8 +137,7 @@ impl Outbox {
                 && let Slot::Stream(stream) = queue.slot
             {
                 let room = link.room(stream) / STREAM_CELL_LEN;
-                write(&queue.cells, room, link, stream);
-                moved += queue.cells.discard(spares, room);
+                moved += write(&mut queue.cells, spares, room, link, stream);
                 woken.extend(queue.wakes());
             }
         }
@@ -202,7 +202,8 @@ impl Outbox {
         out: &mut Vec<u8>,
         woken: &mut Vec<CircuitKey>,
     ) -> usize {
-        let urgent = self.urgent.take(spares, limit, out);
+        let mut copy = |cells: &[RawCell]| out.extend_from_slice(cells.as_flattened());
+        let urgent = self.urgent.take(spares, limit, &mut copy);
         let mut moved = urgent;
         while moved < limit
             && let Some(Reverse((_, key))) = self.waiting.pop()
@@ -216,7 +217,9 @@ impl Outbox {
                 0 => limit,
                 _ => BURST,
             };
-            let taken = queue.cells.take(spares, burst.min(limit - moved), out);
+            let taken = queue
+                .cells
+                .take(spares, burst.min(limit - moved), &mut copy);
             moved += taken;
             queue.activity = queue.activity.saturating_add(taken as u64 * CELL_WEIGHT);
             if !queue.cells.is_empty() {
@@ -284,18 +287,31 @@ impl Queue {
     }
 }
 
-/// On a stream, a cell needs no circuit id.
-fn write(cells: &Cells, limit: usize, link: &mut Link, stream: StreamId) {
-    let cells = cells.peek(limit);
-    link.write_each(
-        stream,
-        cells.map(|cell| &cell[CELL_LEN - STREAM_CELL_LEN..]),
-    );
+/// Moves up to `limit` cells to a stream, where they need no circuit id, and says how many.
+fn write(
+    cells: &mut Cells,
+    spares: &mut Spares,
+    limit: usize,
+    link: &mut Link,
+    stream: StreamId,
+) -> usize {
+    let (total, mut batch) = (limit.min(cells.len()), [[0; STREAM_CELL_LEN]; BURST]);
+    for done in (0..total).step_by(BURST) {
+        let mut places = batch.iter_mut();
+        let count = cells.take(spares, BURST.min(total - done), |run| {
+            for ([_, _, _, _, cell @ ..], place) in run.iter().zip(&mut places) {
+                copy_cell(place, cell);
+            }
+        });
+        link.write(stream, batch[..count].as_flattened());
+    }
+    total
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::link::CELL_LEN;
     use crate::testing::{at, config, keys};
 
     fn fill(outbox: &mut Outbox, queue: QueueKey, cells: usize) {

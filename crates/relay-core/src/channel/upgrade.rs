@@ -24,8 +24,6 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 const LONG_SESSION: Duration = Duration::from_secs(600);
 /// Offers that come faster than this are refused, since each costs a handshake.
 const LEAST_INTERVAL: Duration = Duration::from_secs(5);
-/// The datagrams in one command, which a kernel can take in one call.
-const TRAIN: usize = 40;
 /// One session may hold this fraction of the relay's memory.
 const BUDGET_FRACTION: usize = 4;
 
@@ -158,30 +156,31 @@ impl Channel {
         Ok(())
     }
 
-    /// Takes a datagram that has the session's token. Says whether the channel has become one
+    /// Takes datagrams that have the session's token. Says whether the channel has become one
     /// with streams to serve.
     #[inline]
-    pub(crate) fn receive_datagram(
+    pub(crate) fn receive_datagrams(
         &mut self,
         cx: &mut Context,
         key: ChannelKey,
         from: SocketAddr,
-        datagram: &[u8],
+        size: usize,
+        train: &mut [u8],
     ) -> Result<bool, Error> {
         let Some(upgrade) = &mut self.upgrade else {
             return Ok(false);
         };
         match &mut upgrade.stage {
             Stage::Open(link) => {
-                let is_genuine = link.receive(cx.now.monotonic(), datagram)?;
-                if is_genuine {
-                    cx.sockets.throttle.count_datagram(datagram.len());
+                let genuine = link.receive(cx.now.monotonic(), size, train)?;
+                if genuine > 0 {
+                    cx.sockets.throttle.count_datagrams(genuine);
                     upgrade.recount(cx);
                 }
-                Ok(is_genuine && !std::mem::replace(&mut upgrade.is_stirred, true))
+                Ok(genuine > 0 && !std::mem::replace(&mut upgrade.is_stirred, true))
             }
             Stage::Shaking(Some(handshake)) => {
-                if handshake.admit(datagram) {
+                if train.chunks(size).any(|datagram| handshake.admit(datagram)) {
                     upgrade.peer.get_or_insert(from);
                     upgrade.step(cx, key);
                 }
@@ -249,27 +248,15 @@ impl Channel {
         cx.meter.count_written(cells * CELL_LEN);
 
         let (now, mut total) = (cx.now.monotonic(), 0);
-        let (mut train, mut size) = (std::mem::take(&mut cx.train), 0);
         while total < share
-            && let Some(datagram) = link.poll_transmit(now, &mut train)?
+            && let Some(sent) =
+                link.poll_transmit(now, (share - total) / MAX_DATAGRAM, &mut cx.train)?
         {
-            total += datagram.len;
-            // All of a train are of one size, but the last may be shorter.
-            if size == 0 || datagram.len > size || datagram.is_probe {
-                let before = train.len() - datagram.len;
-                send(cx, upgrade.peer, size, train[..before].into());
-                train.drain(..before);
-                size = datagram.len;
-            }
-            if datagram.len < size || datagram.is_probe || train.len() >= TRAIN * size {
-                send(cx, upgrade.peer, std::mem::take(&mut size), train.clone());
-                train.clear();
-            }
+            let train = cx.train.clone();
+            cx.train.clear();
+            total += train.len();
+            send(cx, upgrade.peer, sent.size, train);
         }
-        send(cx, upgrade.peer, size, train.clone());
-        train.clear();
-        train.shrink_to((TRAIN + 1) * MAX_DATAGRAM);
-        cx.train = train;
 
         if !upgrade.has_worked && link.is_healthy(now) {
             upgrade.has_worked = true;

@@ -8,9 +8,11 @@ use tor_cell::relaycell::msg::Body;
 use tor_cell::relaycell::{RelayCmd, StreamId};
 
 use super::Verdict;
+use crate::link::copy_cell;
 
 /// The most that any message can carry.
 pub(crate) const DATA_LEN: usize = Format::V0.capacity(true);
+pub(super) const V1_DATA_LEN: usize = Format::V1.capacity(true);
 /// Padding starts with this many zeros, kept for extensions.
 const ZEROS: usize = 4;
 
@@ -41,6 +43,8 @@ pub(crate) struct Message<'a> {
     pub(crate) body: &'a [u8],
     /// Whether it came in a RELAY_EARLY cell.
     pub(crate) is_early: bool,
+    /// More than 1 for DATA cells whose bodies have been joined.
+    pub(crate) cells: u32,
 }
 
 impl<'a> Message<'a> {
@@ -67,6 +71,7 @@ impl<'a> Message<'a> {
             stream,
             body,
             is_early,
+            cells: 1,
         })
     }
 
@@ -89,6 +94,63 @@ pub(crate) fn write(
     cell[..CELL_DATA_LEN - Format::V1.capacity(true)].fill(0);
     let (header, room) = cell.split_at_mut(CELL_DATA_LEN - format.capacity(stream.is_some()));
     let len = fill(room);
+    write_header(format, header, command, stream, len);
+    if let Some(rest @ [_, ..]) = room.get_mut(len..) {
+        let (zeros, padding) = rest.split_at_mut(ZEROS.min(rest.len()));
+        zeros.fill(0);
+        rng.fill_bytes(padding);
+    }
+}
+
+/// Writes full DATA messages over the first cells, as far as the start of `data` fills them. Takes
+/// those bytes, and says how many cells.
+#[inline]
+pub(crate) fn write_full(
+    format: Format,
+    cells: &mut [RawCellBody],
+    stream: StreamId,
+    data: &mut &[u8],
+) -> usize {
+    fn each<const HEADER: usize, const BODY: usize>(
+        header: [u8; HEADER],
+        cells: &mut [RawCellBody],
+        data: &mut &[u8],
+    ) -> usize {
+        let bodies = data.as_chunks::<BODY>().0;
+        let count = cells.len().min(bodies.len());
+        for (cell, body) in cells.iter_mut().zip(bodies) {
+            cell[..HEADER].copy_from_slice(&header);
+            if let Some(room) = cell.last_chunk_mut() {
+                copy_cell(room, body);
+            }
+        }
+        *data = &data[count * BODY..];
+        count
+    }
+    let (command, stream) = (RelayCmd::DATA, Some(stream));
+    match format {
+        Format::V0 => {
+            let mut header = [0; CELL_DATA_LEN - DATA_LEN];
+            write_header(format, &mut header, command, stream, DATA_LEN);
+            each::<_, DATA_LEN>(header, cells, data)
+        }
+        Format::V1 => {
+            let mut header = [0; CELL_DATA_LEN - V1_DATA_LEN];
+            write_header(format, &mut header, command, stream, V1_DATA_LEN);
+            each::<_, V1_DATA_LEN>(header, cells, data)
+        }
+    }
+}
+
+/// `header` is all zeros.
+#[inline]
+fn write_header(
+    format: Format,
+    header: &mut [u8],
+    command: RelayCmd,
+    stream: Option<StreamId>,
+    len: usize,
+) {
     let (command_at, stream_at, len_at) = match format {
         Format::V0 => (0, 3, 9),
         Format::V1 => (16, 19, 17),
@@ -97,11 +159,6 @@ pub(crate) fn write(
     header[len_at..][..2].copy_from_slice(&(len as u16).to_be_bytes());
     if stream.is_some() {
         header[stream_at..][..2].copy_from_slice(&StreamId::get_or_zero(stream).to_be_bytes());
-    }
-    if let Some(rest @ [_, ..]) = room.get_mut(len..) {
-        let (zeros, padding) = rest.split_at_mut(ZEROS.min(rest.len()));
-        zeros.fill(0);
-        rng.fill_bytes(padding);
     }
 }
 
@@ -145,6 +202,33 @@ mod tests {
                 if len + ZEROS + 16 <= capacity {
                     assert_ne!(cell[CELL_DATA_LEN - 16..], [0; 16]);
                 }
+            }
+        }
+    }
+
+    #[test]
+    fn full_cells_are_those_that_would_be_written_one_by_one() {
+        let (data, stream) = (
+            Vec::from_iter((0..1600).map(|at| (at / 7) as u8)),
+            StreamId::new(258),
+        );
+        for ((format, _), (places, expected)) in FORMATS.into_iter().zip([(5, 3), (2, 2)]) {
+            let (mut cells, mut rest) = (vec![[9; _]; places], &data[..]);
+            assert_eq!(
+                write_full(format, &mut cells, stream.unwrap(), &mut rest),
+                expected
+            );
+            assert_eq!(rest, &data[expected * format.capacity(true)..]);
+            for (cell, bytes) in cells[..expected]
+                .iter()
+                .zip(data.chunks(format.capacity(true)))
+            {
+                let (mut alone, rng) = ([7; _], &mut rand::rng());
+                write(format, &mut alone, RelayCmd::DATA, stream, rng, |room| {
+                    room.copy_from_slice(bytes);
+                    bytes.len()
+                });
+                assert_eq!(*cell, alone);
             }
         }
     }

@@ -3,21 +3,21 @@
 mod cipher;
 mod congestion;
 mod create;
+mod data;
 mod extend;
+mod joined;
 mod message;
 mod padding;
 mod passage;
 mod vegas;
 
-use std::io::Read;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use rand::RngExt;
 use slotmap::SlotMap;
 use tor_cell::chancell::msg::{Created2, DestroyReason};
 use tor_cell::chancell::{ChanCmd, ChanMsg, RawCellBody};
-use tor_cell::relaycell::msg::Sendme;
+use tor_cell::relaycell::msg::{Sendme, SendmeTag};
 use tor_cell::relaycell::{RelayCmd, RelayMsg, StreamId};
 use tor_llcrypto::pk::ed25519::Ed25519Identity;
 use tor_llcrypto::pk::rsa::RsaIdentity;
@@ -29,6 +29,7 @@ use congestion::Congestion;
 pub(crate) use create::{Created, Onionskin, answer_fast};
 #[cfg(any(test, feature = "testing"))]
 pub(crate) use create::{kdf_tor, sample_request};
+pub(crate) use joined::Joined;
 #[cfg(any(test, feature = "testing"))]
 pub(crate) use message::write as write_message;
 pub(crate) use message::{DATA_LEN, Format, Message};
@@ -43,9 +44,6 @@ use crate::onion::Role;
 
 /// How many RELAY_EARLY cells a circuit may carry, which bounds its length (tor-spec §5.6).
 const MAX_RELAY_EARLY: u8 = 8;
-/// A DATA cell leaves this much to random padding now and then, so that a SENDME cannot be
-/// forged by a client that knows the data (proposal 289). CGO's tags cannot be foreseen anyway.
-const RANDOM_GAP: usize = 4 + 16;
 
 /// What a peer's cell leads to. An error closes the circuit, and is the reason given.
 pub(crate) type Verdict<T = ()> = Result<T, DestroyReason>;
@@ -235,10 +233,19 @@ impl Circuit {
             // This includes RELAY_EARLY towards the client, by which circuits have been tagged.
             _ => return Err(DestroyReason::PROTOCOL),
         }
-        let Some(tag) = hop
-            .cipher
-            .decrypt(&mut cx.key_cache, cell.command, cell.body)
-        else {
+        let tag = (hop.cipher).decrypt(&mut cx.key_cache, cell.command, cell.body);
+        self.decrypted(cx, channels, cell, tag)
+    }
+
+    /// Handles a cell from the client without our layer. It has a tag if it is for us.
+    fn decrypted<'a>(
+        &mut self,
+        cx: &mut Context,
+        channels: &mut Channels,
+        cell: Cell<'a>,
+        tag: Option<SendmeTag>,
+    ) -> Verdict<Received<'a>> {
+        let Some((tag, hop)) = tag.zip(self.hop.as_mut()) else {
             if let Role::Joined(other) = self.role {
                 return Ok(Received::Crossing(other, cell.body));
             }
@@ -318,66 +325,6 @@ impl Circuit {
         });
         hop.cipher.originate(&mut cx.key_cache, &mut body);
         channels.push(cx, self.previous, ChanCmd::RELAY, &body)
-    }
-
-    /// How many DATA cells may be sent now.
-    pub(crate) fn data_allowance(&self, cx: &Context, channels: &mut Channels) -> usize {
-        match self
-            .hop
-            .as_ref()
-            .map_or(0, |hop| hop.congestion.allowance())
-        {
-            0 => 0,
-            window => channels.room(cx, self.previous).min(window as usize),
-        }
-    }
-
-    /// Sends up to `limit` DATA cells from the start of `data`, which is not empty and lies in two
-    /// pieces. Gives the number of cells, and of bytes.
-    pub(crate) fn send_data(
-        &mut self,
-        cx: &mut Context,
-        channels: &mut Channels,
-        stream: StreamId,
-        (mut front, mut back): (&[u8], &[u8]),
-        limit: usize,
-    ) -> Verdict<(usize, usize)> {
-        let hop = self.hop.as_mut().ok_or(DestroyReason::INTERNAL)?;
-        let (format, waiting) = (hop.cipher.format(), front.len() + back.len());
-        let mut bodies = std::mem::take(&mut cx.bodies);
-        bodies.resize(bodies.len().max(limit), [0; _]);
-        let mut cells = 0;
-        for body in &mut bodies[..limit] {
-            let needs_gap = hop.full_cells_left == 0 && format == Format::V0;
-            let mut has_gap = false;
-            let fill = |room: &mut [u8]| {
-                let usable = room.len() - if needs_gap { RANDOM_GAP } else { 0 };
-                let mut len = front.read(&mut room[..usable]).unwrap_or(0);
-                if front.is_empty() {
-                    front = std::mem::take(&mut back);
-                    len += front.read(&mut room[len..usable]).unwrap_or(0);
-                }
-                has_gap = len + RANDOM_GAP <= room.len();
-                len
-            };
-            let (command, rng) = (RelayCmd::DATA, &mut cx.rng);
-            message::write(format, body, command, Some(stream), rng, fill);
-            hop.full_cells_left = match has_gap {
-                true => cx.rng.random_range(50..100),
-                false => hop.full_cells_left.saturating_sub(1),
-            };
-            cells += 1;
-            if front.is_empty() {
-                break;
-            }
-        }
-        for body in &mut bodies[..cells] {
-            let tag = hop.cipher.originate(&mut cx.key_cache, body);
-            hop.congestion.data_sent(cx.now, tag);
-        }
-        let verdict = channels.push_run(cx, self.previous, ChanCmd::RELAY, &bodies[..cells]);
-        cx.bodies = bodies;
-        verdict.map(|()| (cells, waiting - front.len() - back.len()))
     }
 }
 

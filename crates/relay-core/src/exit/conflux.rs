@@ -14,9 +14,9 @@ use crate::circuit::{CircuitKey, Circuits, Message, Verdict};
 use crate::context::Context;
 
 const MAX_LEGS: usize = 8;
-/// How far one leg may run ahead of the others: several times the largest usual window.
+/// How many cells one leg may run ahead of the others: several times the largest usual window.
 const MAX_HELD: usize = 32_768;
-/// What a held message costs.
+/// What a held cell costs.
 const HELD_SIZE: usize = 600;
 
 /// What the legs of one set know each other by.
@@ -31,8 +31,9 @@ pub(crate) struct Conflux {
     wants_throughput: bool,
     sent: u64,
     delivered: u64,
-    /// Messages that have overtaken one on another leg, by their numbers.
+    /// Messages that have overtaken one on another leg, by the numbers of their first cells.
     held: BTreeMap<u64, Held>,
+    held_cells: usize,
 }
 
 struct Leg {
@@ -49,6 +50,7 @@ pub(super) struct Held {
     command: RelayCmd,
     stream: Option<StreamId>,
     body: Vec<u8>,
+    cells: u32,
     since: Duration,
 }
 
@@ -59,6 +61,7 @@ impl Held {
             stream: self.stream,
             body: &self.body,
             is_early: false,
+            cells: self.cells,
         }
     }
 }
@@ -88,6 +91,7 @@ impl Conflux {
             sent: 0,
             delivered: 0,
             held: BTreeMap::new(),
+            held_cells: 0,
         }
     }
 
@@ -160,27 +164,30 @@ impl Conflux {
         circuit: CircuitKey,
         message: Message<'_>,
     ) -> Verdict<bool> {
-        let leg = self.leg(circuit)?;
-        leg.received = leg.received.saturating_add(1);
-        let number = leg.received;
-        if number == self.delivered + 1 {
-            self.delivered = number;
-            return Ok(true);
-        }
-        if self.held.len() == MAX_HELD {
-            return Err(DestroyReason::RESOURCELIMIT);
-        }
-        cx.budget.queue(HELD_SIZE);
         let Message {
             command,
             stream,
             body,
+            cells,
             ..
         } = message;
+        let leg = self.leg(circuit)?;
+        let number = leg.received.saturating_add(1);
+        leg.received = leg.received.saturating_add(cells.into());
+        if number == self.delivered + 1 {
+            self.delivered += u64::from(cells);
+            return Ok(true);
+        }
+        self.held_cells += cells as usize;
+        if self.held_cells > MAX_HELD {
+            return Err(DestroyReason::RESOURCELIMIT);
+        }
+        cx.budget.queue(cells as usize * HELD_SIZE);
         let held = Held {
             command,
             stream,
             body: body.into(),
+            cells,
             since: cx.now.monotonic(),
         };
         match number > self.delivered && self.held.insert(number, held).is_none() {
@@ -189,15 +196,19 @@ impl Conflux {
         }
     }
 
-    /// The held message whose turn has come.
+    /// The held message whose turn has come. It is an error if another has taken its number.
     #[inline]
-    pub(super) fn release(&mut self) -> Option<Held> {
-        let next = self
-            .held
-            .first_entry()
-            .filter(|first| *first.key() == self.delivered + 1)?;
-        self.delivered += 1;
-        Some(next.remove())
+    pub(super) fn release(&mut self) -> Option<Verdict<Held>> {
+        let due = self.delivered + 1;
+        let next = self.held.first_entry().filter(|it| *it.key() <= due)?;
+        let (number, held) = next.remove_entry();
+        self.delivered += u64::from(held.cells);
+        self.held_cells -= held.cells as usize;
+        Some(
+            (number == due)
+                .then_some(held)
+                .ok_or(DestroyReason::PROTOCOL),
+        )
     }
 
     /// The leg for the next messages, and how many DATA cells it takes. Something must then be
@@ -269,7 +280,7 @@ impl Conflux {
     /// The bytes held, and since when, if any.
     pub(super) fn backlog(&self) -> Option<(usize, Duration)> {
         Some((
-            self.held.len() * HELD_SIZE,
+            self.held_cells * HELD_SIZE,
             self.held.first_key_value()?.1.since,
         ))
     }

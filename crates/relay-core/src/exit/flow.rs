@@ -131,17 +131,20 @@ impl Flow {
         Ok(())
     }
 
-    /// The client has sent a cell, and `backlog` bytes now wait for the destination.
+    /// The client has sent so many cells, and `backlog` bytes now wait for the destination.
     #[inline]
     pub(super) fn delivered(
         &mut self,
         cx: &Context,
+        cells: u32,
         backlog: usize,
         mut reply: impl FnMut(AnyRelayMsg),
     ) -> Verdict {
         match self {
             Self::Windows { may_receive, .. } => {
-                *may_receive = may_receive.checked_sub(1).ok_or(DestroyReason::PROTOCOL)?;
+                *may_receive = may_receive
+                    .checked_sub(cells)
+                    .ok_or(DestroyReason::PROTOCOL)?;
                 self.drained(cx, 0, backlog, reply);
             }
             Self::Signals(_, receiver) if backlog > 0 => {

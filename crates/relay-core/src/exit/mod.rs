@@ -104,7 +104,7 @@ impl Edge {
         if set.admit(cx, circuit, message)? {
             self.dispatch(cx, message)?;
             while let Some(held) = self.conflux.as_mut().and_then(|set| set.release()) {
-                self.dispatch(cx, held.message())?;
+                self.dispatch(cx, held?.message())?;
             }
         }
         Ok(())
@@ -124,7 +124,7 @@ impl Edge {
         };
         match message.command {
             RelayCmd::DATA => {
-                return stream.deliver(cx, id, message.body, &mut self.replies);
+                return stream.deliver(cx, id, message, &mut self.replies);
             }
             RelayCmd::END => self.close(cx, id, None),
             RelayCmd::SENDME | RelayCmd::XON | RelayCmd::XOFF => {

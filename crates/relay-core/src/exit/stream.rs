@@ -10,7 +10,7 @@ use tor_cell::relaycell::msg::{BeginFlags, EndReason};
 
 use super::flow::Flow;
 use super::{EdgeKey, Replies};
-use crate::circuit::Verdict;
+use crate::circuit::{Message, Verdict};
 use crate::context::Context;
 use crate::directory::Ticket;
 use crate::limits::memory::{self, Age};
@@ -74,13 +74,15 @@ impl Stream {
         }
     }
 
-    /// Takes the body of a DATA message.
+    /// Takes a DATA message.
     #[inline]
     pub(super) fn deliver(
         &mut self,
         cx: &mut Context,
         id: StreamId,
-        bytes: &[u8],
+        Message {
+            body: bytes, cells, ..
+        }: Message<'_>,
         replies: &mut Replies,
     ) -> Verdict {
         cx.budget.queue(bytes.len());
@@ -104,7 +106,7 @@ impl Stream {
             State::Resolving { .. } | State::Connecting { .. }
         );
         self.flow
-            .delivered(cx, backlog.max(is_early.into()), |reply| {
+            .delivered(cx, cells, backlog.max(is_early.into()), |reply| {
                 replies.push_back((id, reply))
             })
     }

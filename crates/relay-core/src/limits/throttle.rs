@@ -146,7 +146,7 @@ impl Throttle {
 
     /// Counts a datagram for the quota. It cannot be held back, so the rate applies to its cells.
     #[inline]
-    pub(crate) fn count_datagram(&mut self, bytes: usize) {
+    pub(crate) fn count_datagrams(&mut self, bytes: usize) {
         let total = &mut self.uncounted[Direction::Read as usize];
         *total = total.saturating_add(bytes as u64);
     }

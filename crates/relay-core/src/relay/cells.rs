@@ -15,11 +15,13 @@ use crate::circuit::{
 use crate::exit::{Conflux, Edge, EdgeKey};
 use crate::job::Work;
 use crate::limits::{Direction, memory};
-use crate::link::{CELL_LEN, Cell, LinkError};
+use crate::link::{CELL_LEN, Cell, LinkError, copy_cell};
 use crate::onion::Role;
 
 /// The handshakes that one channel may have waiting, so that its flood leaves room for others'.
 const MAX_HANDSHAKES: usize = 256;
+/// Of cells from a stream or a parcel.
+const LONGEST_RUN: usize = 32;
 
 impl Relay {
     /// `plaintext` is what the handshake decrypted beyond its own end, and comes first.
@@ -124,23 +126,32 @@ impl Relay {
         Ok(())
     }
 
-    /// Takes cells of one circuit, each of which ends in its command and its body. It spoils them.
+    /// Takes cells of one circuit, each of which ends in its command and its body.
     #[inline]
     pub(super) fn take_cells<const N: usize>(
         &mut self,
         attachment: Attachment,
-        cells: &mut [[u8; N]],
+        cells: &[[u8; N]],
     ) -> Verdict {
-        let head = N - CELL_DATA_LEN;
-        for run in cells.chunk_by_mut(|one, next| one[head - 1] == next[head - 1]) {
-            let (command, count) = (run[0][head - 1].into(), run.len());
-            let bytes = run.as_flattened_mut();
-            for at in 0..count {
-                bytes.copy_within(at * N + head..(at + 1) * N, at * CELL_DATA_LEN);
-            }
-            self.take_run(attachment, command, &mut bytes.as_chunks_mut().0[..count])?;
-        }
-        Ok(())
+        let command = |cell: &[u8; N]| cell[N - CELL_DATA_LEN - 1];
+        let mut bodies = std::mem::take(&mut self.bodies);
+        bodies.resize(LONGEST_RUN, [0; _]);
+        let verdict = (cells.chunks(LONGEST_RUN))
+            .flat_map(|cells| cells.chunk_by(|one, next| command(one) == command(next)))
+            .try_for_each(|run| {
+                for (body, cell) in bodies.iter_mut().zip(run) {
+                    if let Some(from) = cell.last_chunk() {
+                        copy_cell(body, from);
+                    }
+                }
+                self.take_run(
+                    attachment,
+                    command(&run[0]).into(),
+                    &mut bodies[..run.len()],
+                )
+            });
+        self.bodies = bodies;
+        verdict
     }
 
     /// Takes cells of one circuit that have one command.
@@ -156,32 +167,52 @@ impl Relay {
             }
             _ => 0,
         };
-        bodies[passed..].iter_mut().try_for_each(|body| {
+        match &mut bodies[passed..] {
+            [] => Ok(()),
+            rest => self.take_each(attachment, command, rest),
+        }
+    }
+
+    /// Takes those that are not simply passed on. A stream gets a row of DATA in one piece.
+    #[inline(never)]
+    fn take_each(
+        &mut self,
+        Attachment { circuit: key, side }: Attachment,
+        command: ChanCmd,
+        bodies: &mut [RawCellBody],
+    ) -> Verdict {
+        let mut bodies = bodies.iter_mut();
+        while let Some(body) = bodies.next() {
+            let circuit = self.circuits.get_mut(key).ok_or(DestroyReason::INTERNAL)?;
             let cell = Cell {
                 circuit_id: 0,
                 command,
                 body,
             };
-            self.take_cell(attachment, cell)
-        })
-    }
-
-    #[inline]
-    fn take_cell(
-        &mut self,
-        Attachment { circuit: key, side }: Attachment,
-        cell: Cell<'_>,
-    ) -> Verdict {
-        let circuit = self.circuits.get_mut(key).ok_or(DestroyReason::INTERNAL)?;
-        match circuit.receive(&mut self.cx, &mut self.channels, side, cell)? {
-            Received::Nothing => {}
-            Received::Message(message) => self.message(key, message)?,
-            Received::Crossing(other, body) => {
-                let other = self
-                    .circuits
-                    .get_mut(other)
-                    .ok_or(DestroyReason::INTERNAL)?;
-                other.pass_back(&mut self.cx, &mut self.channels, body)?;
+            let mut received = circuit.receive(&mut self.cx, &mut self.channels, side, cell)?;
+            while let Received::Message(first) = received
+                && (first.command, command) == (RelayCmd::DATA, ChanCmd::RELAY)
+                && bodies.len() > 0
+            {
+                let circuit = self.circuits.get_mut(key).ok_or(DestroyReason::INTERNAL)?;
+                let mut data = std::mem::take(&mut self.data);
+                data.start(first, bodies.len());
+                let next =
+                    circuit.receive_more(&mut self.cx, &mut self.channels, &mut data, &mut bodies);
+                let verdict = self.message(key, data.message());
+                self.data = data;
+                received = verdict.and(next)?;
+            }
+            match received {
+                Received::Nothing => {}
+                Received::Message(message) => self.message(key, message)?,
+                Received::Crossing(other, body) => {
+                    let other = self
+                        .circuits
+                        .get_mut(other)
+                        .ok_or(DestroyReason::INTERNAL)?;
+                    other.pass_back(&mut self.cx, &mut self.channels, body)?;
+                }
             }
         }
         Ok(())

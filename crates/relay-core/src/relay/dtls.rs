@@ -39,14 +39,21 @@ impl Reading {
 
 impl Relay {
     /// One that is nobody's costs a look-up, and nothing else.
-    #[inline]
-    pub(super) fn datagram(&mut self, from: SocketAddr, datagram: &[u8]) {
-        if let Some(&key) = Token::of(datagram).and_then(|token| self.cx.sessions.get(&token))
-            && self.with_upgrade(key, |channel, cx| {
-                channel.receive_datagram(cx, key, from, datagram)
-            })
-        {
-            self.reading.stirred.push(key);
+    pub(super) fn datagrams(&mut self, from: SocketAddr, size: usize, mut bytes: &mut [u8]) {
+        while !bytes.is_empty() {
+            // A kernel joins the datagrams from one address, which may be of several sessions.
+            let token = Token::of(bytes);
+            let alike = bytes.chunks(size).take_while(|it| Token::of(it) == token);
+            let len = bytes.len().min(size.saturating_mul(alike.count().max(1)));
+            let train;
+            (train, bytes) = bytes.split_at_mut(len);
+            if let Some(&key) = token.and_then(|token| self.cx.sessions.get(&token))
+                && self.with_upgrade(key, |channel, cx| {
+                    channel.receive_datagrams(cx, key, from, size, train)
+                })
+            {
+                self.reading.stirred.push(key);
+            }
         }
     }
 

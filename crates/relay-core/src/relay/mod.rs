@@ -19,6 +19,7 @@ use std::fmt;
 use std::time::Duration;
 
 use slotmap::SlotMap;
+use tor_cell::chancell::RawCellBody;
 use tor_cell::chancell::msg::DestroyReason;
 
 use self::dtls::Reading;
@@ -26,7 +27,7 @@ use self::presence::Presence;
 pub use self::statistics::{QuotaUse, Statistics};
 use self::tray::Tray;
 use crate::channel::{ChannelKey, Channels};
-use crate::circuit::{CircuitKey, Circuits};
+use crate::circuit::{CircuitKey, Circuits, Joined};
 use crate::context::Context;
 use crate::exit::{Edge, EdgeKey, Nonce};
 use crate::job::Outcome;
@@ -56,6 +57,9 @@ pub struct Relay {
     reading: Reading,
     /// `None` while it is in use, and before.
     tray: Option<Box<Tray>>,
+    /// Room for one run of cells, and for the DATA in it.
+    bodies: Vec<RawCellBody>,
+    data: Joined,
     /// The edges that may have something to send.
     to_flush: Vec<EdgeKey>,
     /// Scratch space for the circuits whose queues have drained.
@@ -115,6 +119,8 @@ impl Relay {
             guests: 0,
             reading: Reading::default(),
             tray: None,
+            bodies: Vec::new(),
+            data: Joined::default(),
             to_flush: Vec::new(),
             woken: Vec::new(),
             last_sweep: now.monotonic(),
@@ -166,7 +172,7 @@ impl Relay {
             Event::Connected(conn) => self.connected(conn),
             Event::Received(conn, bytes) => self.received(conn, bytes),
             Event::Sent(conn, bytes) => self.cx.sockets.sent(conn, bytes),
-            Event::Datagram(from, datagram) => self.datagram(from, datagram),
+            Event::Datagrams(from, size, bytes) => self.datagrams(from, size.max(1), bytes),
             Event::Parcel(parcel) => _ = self.read_parcel(parcel),
             Event::Closed(conn, why) => self.closed(conn, why),
             Event::AcceptedDirectory(conn, peer) => self.accept_request(conn, peer),

@@ -94,6 +94,7 @@ impl Relay {
             stream: None,
             body: &moved.body,
             is_early: false,
+            cells: 1,
         };
         let reason = self.message(key, message).err()?;
         self.close_circuit(key, reason, None);

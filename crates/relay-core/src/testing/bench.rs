@@ -43,6 +43,8 @@ pub(crate) struct Bench {
     pub(crate) stalled: BTreeMap<ConnId, u32>,
     /// What the next circuit handshake agrees on.
     pub(crate) sendme_increment: Option<u8>,
+    /// Cells that neighbours keep back for one record, while this is set.
+    pub(super) corked: Option<Vec<u8>>,
     /// The latest.
     pub(crate) report: Report,
     /// Where the next neighbour says that the relay is.
@@ -75,6 +77,7 @@ impl Bench {
             read_credit: BTreeMap::new(),
             stalled: BTreeMap::new(),
             sendme_increment: None,
+            corked: None,
             report: Report::default(),
             seen_at: None,
             held_jobs: None,
@@ -101,7 +104,7 @@ impl Bench {
             | Event::Sent(ConnId(id), _)
             | Event::Closed(ConnId(id), _)
             | Event::Resolved(QueryId(id), _) => std::mem::replace(id, *id % WORKER) / WORKER,
-            Event::Datagram(_, [first, ..]) => (*first).into(),
+            Event::Datagrams(_, _, [first, ..]) => (*first).into(),
             Event::Timeout => {
                 (1..count).for_each(|other| self.deliver(other, Event::Timeout));
                 0

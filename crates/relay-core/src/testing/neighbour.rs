@@ -101,8 +101,20 @@ impl Bench {
                 session.send(id, &cell[4..]);
                 self.converse(Duration::ZERO);
             }
-            _ => self.send_plaintext(conn, &cell),
+            _ => match &mut self.corked {
+                Some(cells) => cells.extend(cell),
+                None => self.send_plaintext(conn, &cell),
+            },
         }
+    }
+
+    /// Has the cells that `send` sends arrive at once, on this channel.
+    #[cfg(test)]
+    pub(crate) fn together(&mut self, conn: ConnId, send: impl FnOnce(&mut Self)) {
+        self.corked = Some(Vec::new());
+        send(self);
+        let cells = self.corked.take().unwrap();
+        self.send_plaintext(conn, &cells);
     }
 
     /// Takes the cells that a neighbour has been sent.

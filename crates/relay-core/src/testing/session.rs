@@ -83,7 +83,11 @@ impl Bench {
         let link = loop {
             let mut datagram = Vec::new();
             let progress = handshake.step(self.elapsed, 64 << 20, &mut datagram);
-            self.event(Event::Datagram(address(9).into(), &datagram));
+            self.event(Event::Datagrams(
+                address(9).into(),
+                datagram.len(),
+                &mut datagram,
+            ));
             handshake = match progress.unwrap() {
                 Progress::Open(link) => break link,
                 Progress::Unfinished(handshake) => handshake,
@@ -121,12 +125,16 @@ impl Bench {
             for neighbour in self.neighbours.values_mut() {
                 let works = |session: &mut Session| {
                     for datagram in &theirs {
-                        session.link.receive(now, datagram)?;
+                        session
+                            .link
+                            .receive(now, datagram.len(), &mut datagram.clone())?;
                     }
                     session.read(&mut neighbour.inbox);
-                    let mut datagram = Vec::new();
-                    while session.link.poll_transmit(now, &mut datagram)?.is_some() {
-                        ours.push(std::mem::take(&mut datagram));
+                    let mut train = Vec::new();
+                    while let Some(sent) =
+                        session.link.poll_transmit(now, usize::MAX, &mut train)?
+                    {
+                        ours.push((sent.size, std::mem::take(&mut train)));
                     }
                     Ok::<_, dtls_transport::Error>(())
                 };
@@ -137,8 +145,8 @@ impl Bench {
             if now >= end && ours.is_empty() && theirs.is_empty() {
                 return;
             }
-            for datagram in &ours {
-                self.event(Event::Datagram(address(9).into(), datagram));
+            for (size, train) in &mut ours {
+                self.event(Event::Datagrams(address(9).into(), *size, train));
             }
         }
     }

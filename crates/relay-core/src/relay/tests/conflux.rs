@@ -4,6 +4,7 @@ use tor_cell::relaycell::conflux::{V1DesiredUx, V1LinkPayload, V1Nonce};
 use tor_cell::relaycell::msg::{ConfluxLink, ConfluxLinkedAck, ConfluxSwitch, Data};
 
 use super::*;
+use crate::circuit::DATA_LEN;
 
 /// A set of two legs with a stream open. The first leg is the faster.
 fn set(wish: V1DesiredUx) -> (Bench, [Path; 2], ConnId) {
@@ -37,6 +38,27 @@ fn what_overtakes_on_another_leg_waits_for_its_turn() {
         [Some(DestroyReason::PROTOCOL); 2]
     );
     assert!(bench.is_closed(conn) && bench.relay.conflux_sets.is_empty());
+}
+
+#[test]
+fn cells_that_come_together_each_take_a_number() {
+    for (ahead, expected, fate) in [
+        (3, "abcdef", None),
+        (2, "abc", Some(DestroyReason::PROTOCOL)),
+    ] {
+        let (mut bench, [mut first, mut second], conn) = set(V1DesiredUx::MIN_LATENCY);
+        // BEGIN has taken one number.
+        bench.say(&mut second, 0, ConfluxSwitch::new(1 + ahead));
+        for (leg, bytes) in [(&mut second, b"def"), (&mut first, b"abc")] {
+            bench.together(leg.conn, |bench| {
+                for &byte in bytes {
+                    bench.say(leg, 1, Data::new(&[byte; DATA_LEN]).unwrap());
+                }
+            });
+        }
+        assert_eq!(bench.exited[&conn], full_cells(expected));
+        assert_eq!(bench.fate(&first), fate);
+    }
 }
 
 #[test]

@@ -78,6 +78,20 @@ fn only_a_relay_is_answered_and_not_twice_in_a_moment() {
 }
 
 #[test]
+fn a_train_may_start_and_end_with_datagrams_of_other_sessions() {
+    let (mut bench, next) = upgraded(|_| {});
+    let (path, id) = bench.client_through(next);
+    bench.pour(next, id, 1);
+    let neighbour = bench.neighbours.get_mut(&next).unwrap();
+    let (link, mut ours) = (&mut neighbour.session.as_mut().unwrap().link, Vec::new());
+    link.poll_transmit(bench.elapsed, 1, &mut ours).unwrap();
+    let foreign = vec![7; ours.len()];
+    let mut train = [&foreign[..], &ours, &foreign[..5]].concat();
+    bench.event(Event::Datagrams(address(9).into(), ours.len(), &mut train));
+    assert_eq!(bench.cells(path.conn).len(), 1);
+}
+
+#[test]
 fn junk_gets_no_answer_and_an_offer_alone_draws_no_datagram() {
     let (mut bench, _) = upgraded(|_| {});
     let other = bench.neighbour(Some(1));
@@ -90,7 +104,12 @@ fn junk_gets_no_answer_and_an_offer_alone_draws_no_datagram() {
         let mut junk = vec![0; len];
         rng.fill(&mut junk);
         for start in [&[][..], &theirs.to_bytes()[..8]] {
-            bench.event(Event::Datagram(address(7).into(), &[start, &junk].concat()));
+            let size = rng.choice([0, 1, 8, 128, len + 8, usize::MAX]).unwrap();
+            bench.event(Event::Datagrams(
+                address(7).into(),
+                size,
+                &mut [start, &junk].concat(),
+            ));
         }
     }
     assert!(bench.commands.is_empty());

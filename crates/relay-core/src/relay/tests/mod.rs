@@ -113,3 +113,9 @@ impl Bench {
         }
     }
 }
+
+/// The bytes of full DATA cells, each all of one letter.
+fn full_cells(letters: &str) -> Vec<u8> {
+    let cells = letters.bytes().map(|it| [it; crate::circuit::DATA_LEN]);
+    cells.flatten().collect()
+}

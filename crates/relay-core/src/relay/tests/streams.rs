@@ -5,9 +5,10 @@ use tor_cell::chancell::ChanCmd;
 use tor_cell::chancell::msg::DestroyReason;
 use tor_cell::relaycell::RelayCmd;
 use tor_cell::relaycell::flow_ctrl::{FlowCtrlVersion, Xoff, Xon, XonKBpsEwma};
-use tor_cell::relaycell::msg::{Begin, End, EndReason, Resolve, Sendme};
+use tor_cell::relaycell::msg::{Begin, Data, End, EndReason, Resolve, Sendme};
 
-use super::bench;
+use super::{bench, full_cells};
+use crate::circuit::DATA_LEN;
 use crate::testing::{Bench, Path, config};
 use crate::{Answer, CloseReason, Command, ConnId, Event, ExitPolicy, Question};
 
@@ -31,6 +32,32 @@ fn answer(bench: &mut Bench, address: &str) {
 /// Gives the relay all that it will read from the destination.
 fn saturate(bench: &mut Bench, conn: ConnId) {
     while bench.offer(conn, &mut [1; 50_000]) > 0 {}
+}
+
+#[test]
+fn data_that_comes_together_goes_to_its_own_streams_before_their_ends() {
+    let (mut bench, mut path) = bench(None);
+    let conns = [1, 2].map(|stream| bench.open_stream(&mut path, stream));
+    bench.together(path.conn, |bench| {
+        for (stream, byte) in [1, 1, 2, 2, 2, 1, 2, 1, 1].into_iter().zip(b'a'..) {
+            bench.say(&mut path, stream, Data::new(&[byte; DATA_LEN]).unwrap());
+        }
+        bench.say(&mut path, 1, End::new_misc());
+        bench.say(&mut path, 1, Data::new(b"late").unwrap());
+    });
+    assert_eq!(bench.exited[&conns[0]], full_cells("abfhi"));
+    assert_eq!(bench.exited[&conns[1]], full_cells("cdeg"));
+
+    // Each cell counts towards the stream's SENDME, which follows the fiftieth.
+    for (cells, sendmes) in [(25, 0), (20, 0), (1, 1)] {
+        bench.together(path.conn, |bench| {
+            (0..cells).for_each(|_| _ = bench.say(&mut path, 2, Data::new(&[0; DATA_LEN]).unwrap()))
+        });
+        assert_eq!(
+            bench.commands_heard(&mut path),
+            [RelayCmd::SENDME].repeat(sendmes)
+        );
+    }
 }
 
 #[test]
