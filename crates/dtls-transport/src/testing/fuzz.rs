@@ -11,7 +11,7 @@ use dimpl::crypto::{
 };
 
 use crate::ranges::ORIGIN;
-use crate::session::envelope::Envelopes;
+use crate::session::envelope::{self, Envelopes};
 use crate::session::{OVERHEAD, Session, record, secrets};
 use crate::transport::Transport;
 use crate::transport::frame::{Ack, Frame, Segment, Writer};
@@ -116,7 +116,7 @@ thread_local! {
 /// Runs a handshake and then a change of keys, in which `script` alters one message before it is
 /// encrypted. Says whether that message came up.
 ///
-/// Once an end is open, the message is an extra one.
+/// Once an end is open, the message is an extra one. Last, `script` itself comes as records.
 pub fn fuzz_handshake(script: &[u8]) -> bool {
     static ENDPOINT: LazyLock<Endpoint> = LazyLock::new(|| {
         let provider = CryptoProvider {
@@ -155,6 +155,15 @@ pub fn fuzz_handshake(script: &[u8]) -> bool {
             tamper(&mut records);
             datagram.clear();
             envelopes.seal(&records, datagram);
+        }
+    }
+    if let [Some(Progress::Open(sender)), Some(Progress::Open(receiver))] = &mut ends {
+        let mut envelope = Vec::new();
+        let records = &edits[..edits.len().min(envelope::CAPACITY)];
+        sender.session.envelopes.seal(records, &mut envelope);
+        for mut junk in [[&to_b.token.0, edits].concat(), envelope] {
+            let genuine = receiver.receive(Duration::ZERO, junk.len(), &mut junk);
+            assert_eq!(genuine, Ok(0));
         }
     }
     PLOT.take().is_none()
