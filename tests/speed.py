@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import chart
-from loading import Turn, floor, load, sealion
+from loading import Load, Turn, floor, load, sealion
 from tornet import Network, NodeSpec, Role, enter_private_network
 from tornet.process import find_tor_program
 from tornet.waiting import require
@@ -23,21 +23,27 @@ TITLES = {
     "none2": "None, 2 workers",
 }
 HARDWARE_CYCLES = 8400
-ROUNDS = 3
+ROUNDS = 15
+"""A shared CPU's speed changes from second to second, so the turns are short and many."""
 SIZES = ((1_000, 5_000), (10_000, 50_000))
 """Channels, and circuits."""
+EXIT = NodeSpec("exit0", Role.EXIT)
+
+
+def c_tor(name: str) -> NodeSpec:
+    return NodeSpec(name, Role.RELAY, [find_tor_program("tor")])
 
 
 def relays(names: Sequence[str]) -> list[NodeSpec]:
     every = [
-        NodeSpec(REFERENCE, Role.RELAY, [find_tor_program("tor")]),
+        c_tor(REFERENCE),
         sealion("emulated", 0, "emulated"),
         sealion("charged", 1, "emulated", [f"EmulatedCrossingCycles {HARDWARE_CYCLES}"]),
         sealion("emulated2", 2, "emulated", ["NumCPUs 2"]),
         sealion("none", 3, "none"),
         sealion("none2", 4, "none", ["NumCPUs 2"]),
     ]
-    return [*(spec for spec in every if spec.name in names), NodeSpec("exit0", Role.EXIT)]
+    return [*(spec for spec in every if spec.name in names), EXIT]
 
 
 def median(turns: Sequence[Turn], value: Callable[[Turn], float]) -> float:
@@ -50,18 +56,21 @@ def show(head: Sequence[str], rows: Mapping[str, Sequence[float]]) -> None:
         print(f"{name:<28}" + "".join(f"{value:>16.2f}" for value in row), flush=True)
 
 
+def in_turn(loads: Mapping[str, Load], seconds: float) -> dict[str, list[Turn]]:
+    turns: dict[str, list[Turn]] = {name: [] for name in loads}
+    for _ in range(ROUNDS):
+        for name, busy in loads.items():
+            turns[name].append(busy.run(seconds))
+    return turns
+
+
 def saturated(args: argparse.Namespace) -> None:
-    """Each relay in turn, three times over."""
-    turns: dict[str, list[Turn]] = {name: [] for name in TITLES}
-    floors = []
+    """Each relay in turn."""
     with Network(relays(list(TITLES))) as network, contextlib.ExitStack() as stack:
         network.slow_voting()
         loads = {name: stack.enter_context(load(network, name, 16, 256)) for name in TITLES}
-        for _ in range(ROUNDS):
-            floors.append(floor())
-            for name, busy in loads.items():
-                busy.run(0.5)
-                turns[name].append(busy.run(args.seconds))
+        turns = in_turn(loads, args.seconds)
+        floors = [floor() for _ in range(3)]
     costs = {TITLES[name]: median(turns[name], lambda turn: turn.cpu_per_gib) for name in TITLES}
     costs["Floor"] = statistics.median(floors)
     rows = {title: [cost, costs[TITLES[REFERENCE]] / cost] for title, cost in costs.items()}
@@ -78,20 +87,28 @@ def saturated(args: argparse.Namespace) -> None:
 
 
 def scale(args: argparse.Namespace) -> None:
-    """Memory is the whole process's. The smaller load's channels have gone before the larger's."""
-    names, rows = [REFERENCE, "emulated", "none"], {}
-    with Network(relays(names)) as network:
-        network.slow_voting()
-        for name in names:
-            for channels, circuits in SIZES:
-                with load(network, name, channels, circuits) as busy:
-                    turns = [busy.run(args.seconds) for _ in range(ROUNDS)]
-                    cost = median(turns, lambda turn: turn.cpu_per_gib)
-                    memory, cpu = busy.process.rss_mib(), busy.process.cpu_seconds()
-                    time.sleep(10)
-                    idle = (busy.process.cpu_seconds() - cpu) * 100
-                    rows[f"{TITLES[name]}, {channels} channels"] = [cost, memory, idle]
-            network.stop(name)
+    """Two relays of a kind take turns, one with each load. Memory is the whole process's."""
+    rows, names = {}, ("few", "many")
+    for kind in (REFERENCE, "emulated", "none"):
+        specs = [
+            c_tor(name) if kind == REFERENCE else sealion(name, number, kind)
+            for number, name in enumerate(names)
+        ]
+        with Network([*specs, EXIT]) as network, contextlib.ExitStack() as stack:
+            network.slow_voting()
+            loads = {
+                name: stack.enter_context(load(network, name, *size))
+                for name, size in zip(names, SIZES, strict=True)
+            }
+            turns = in_turn(loads, args.seconds)
+            before = {name: busy.process.cpu_seconds() for name, busy in loads.items()}
+            time.sleep(10)
+            for (name, busy), (channels, _) in zip(loads.items(), SIZES, strict=True):
+                rows[f"{TITLES[kind]}, {channels} channels"] = [
+                    median(turns[name], lambda turn: turn.cpu_per_gib),
+                    busy.process.rss_mib(),
+                    (busy.process.cpu_seconds() - before[name]) * 100,
+                ]
     show(["CPU s per GiB", "MiB of memory", "idle CPU ms/s"], rows)
 
 
@@ -119,7 +136,7 @@ def main() -> None:
     runs = {run.__name__: run for run in (saturated, scale, churn)}
     add = parser.add_argument
     add("run", choices=runs, nargs="?", default="saturated")
-    add("--seconds", type=float, default=4, help="of each turn")
+    add("--seconds", type=float, default=1, help="of each turn")
     add("--minutes", type=int, default=30, help="of churn")
     add("--svg", type=Path, help="where to draw the saturated relays")
     args = parser.parse_args()
