@@ -57,7 +57,8 @@
 //!
 //! A relay uses one thread, and [`Relay::workers`] makes one that uses several.
 //!
-//! TLS uses graviola, which on x86-64 needs AES-NI, PCLMULQDQ, AVX2, BMI and ADX.
+//! TLS uses graviola, which on x86-64 needs AES-NI, PCLMULQDQ, AVX2, BMI and ADX. On x86-64 Unix,
+//! records use ring where that is faster, so a build there needs a C compiler.
 
 #![forbid(unsafe_code)]
 

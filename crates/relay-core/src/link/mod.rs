@@ -3,6 +3,7 @@
 //! rustls runs the TLS handshake and carries Tor's own, all inside jobs. It then hands its keys to
 //! [`record`], which works on records where they lie; rustls would copy each one twice.
 
+mod aead;
 mod certs;
 mod framing;
 mod handshake;
@@ -19,6 +20,8 @@ use tor_llcrypto::d::Sha256;
 use tor_llcrypto::pk::ed25519::Ed25519Identity;
 use tor_llcrypto::pk::rsa::{self, RsaIdentity};
 
+#[cfg(any(test, feature = "testing"))]
+pub(crate) use aead::Aead;
 pub(crate) use framing::{CELL_LEN, Cell, CellReader, RawCell, copy_cell, encode_fixed};
 pub(crate) use handshake::{Handshake, Link, Progress, Step, StepOutcome};
 pub(crate) use negotiation::Peer;

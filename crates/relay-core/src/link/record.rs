@@ -3,16 +3,15 @@
 //! This is the part that kernel TLS would take over from rustls: RFC 8446 §5 with §4.6.3's key
 //! updates, and the AEAD records of RFC 5288 and RFC 7905.
 
-use graviola::aead::{AesGcm, ChaCha20Poly1305};
 use rustls::crypto::tls13::{Hkdf, OkmBlock};
 use rustls::{ConnectionTrafficSecrets, ExtractedSecrets, SupportedCipherSuite};
 use zeroize::Zeroizing;
 
+use super::aead::{Aead, TAG};
 use super::framing::Reassembler;
 use super::{CELL_LEN, LinkError};
 
 const HEADER: usize = 5;
-const TAG: usize = 16;
 const EXPLICIT_NONCE: usize = 8;
 const MAX_PLAINTEXT: usize = 1 << 14;
 const MAX_CIPHERTEXT: usize = MAX_PLAINTEXT + 256;
@@ -31,12 +30,6 @@ pub(crate) const RECORD_OVERHEAD: usize = 2 * (HEADER + EXPLICIT_NONCE + TAG);
 const KEY_CAPACITY: u64 = 1 << 38;
 /// rustls accepts no more key updates than this without data between them.
 const MAX_EARLY_UPDATES: usize = 32;
-
-#[allow(clippy::large_enum_variant, reason = "the large one is the usual one")]
-enum Aead {
-    Gcm(AesGcm),
-    ChaCha(ChaCha20Poly1305),
-}
 
 /// TLS 1.3's chain of traffic secrets.
 struct Ratchet {
@@ -86,7 +79,7 @@ pub(super) fn take_over(
 #[cfg(any(test, feature = "testing"))]
 pub(crate) fn keyed_for_tests() -> (RecordReader, RecordWriter) {
     let keys = || Protection {
-        aead: Aead::Gcm(AesGcm::new(&[7; 16])),
+        aead: Aead::gcm(&[7; 16]).expect("AES-128 takes 16 bytes"),
         iv: [9; 12],
         sequence: 0,
         ratchet: None,
@@ -182,10 +175,14 @@ impl Protection {
         (sequence, secrets): (u64, ConnectionTrafficSecrets),
         tls13: Option<(&'static dyn Hkdf, Zeroizing<Vec<u8>>)>,
     ) -> Result<Self, LinkError> {
-        let (key, iv, is_gcm) = match &secrets {
+        let (key, iv, aead) = match &secrets {
             ConnectionTrafficSecrets::Aes128Gcm { key, iv }
-            | ConnectionTrafficSecrets::Aes256Gcm { key, iv } => (key.as_ref(), iv, true),
-            ConnectionTrafficSecrets::Chacha20Poly1305 { key, iv } => (key.as_ref(), iv, false),
+            | ConnectionTrafficSecrets::Aes256Gcm { key, iv } => {
+                (key.as_ref(), iv, Aead::gcm(key.as_ref()))
+            }
+            ConnectionTrafficSecrets::Chacha20Poly1305 { key, iv } => {
+                (key.as_ref(), iv, Aead::chacha(key.as_ref()))
+            }
             _ => return Err(LinkError::BadRecord),
         };
         let ratchet = tls13.map(|(hkdf, secret)| {
@@ -198,7 +195,7 @@ impl Protection {
             first.wind_to(key).ok_or(LinkError::BadRecord)
         });
         Ok(Self {
-            aead: Aead::new(key, is_gcm).ok_or(LinkError::BadRecord)?,
+            aead: aead.ok_or(LinkError::BadRecord)?,
             iv: iv.as_ref().try_into().map_err(|_| LinkError::BadRecord)?,
             sequence,
             ratchet: ratchet.transpose()?,
@@ -208,8 +205,9 @@ impl Protection {
     fn update(&mut self) -> Option<()> {
         let ratchet = self.ratchet.as_mut()?;
         ratchet.turn()?;
-        let is_gcm = matches!(self.aead, Aead::Gcm(_));
-        self.aead = Aead::new(&ratchet.expand(b"key", ratchet.key_len)?, is_gcm)?;
+        self.aead = self
+            .aead
+            .rekeyed(&ratchet.expand(b"key", ratchet.key_len)?)?;
         self.iv = ratchet.expand(b"iv", 12)?[..].try_into().ok()?;
         self.sequence = 0;
         Some(())
@@ -217,8 +215,8 @@ impl Protection {
 
     /// The bytes of nonce that each record carries.
     fn explicit_len(&self) -> usize {
-        match (&self.aead, &self.ratchet) {
-            (Aead::Gcm(_), None) => EXPLICIT_NONCE,
+        match &self.ratchet {
+            None if self.aead.is_gcm() => EXPLICIT_NONCE,
             _ => 0,
         }
     }
@@ -287,31 +285,6 @@ impl Protection {
 fn tls12_associated_data(sequence: [u8; 8], kind: u8, len: usize) -> [u8; 13] {
     let ([a, b, c, d, e, f, g, h], [high, low]) = (sequence, (len as u16).to_be_bytes());
     [a, b, c, d, e, f, g, h, kind, 3, 3, high, low]
-}
-
-impl Aead {
-    fn new(key: &[u8], is_gcm: bool) -> Option<Self> {
-        Some(match is_gcm {
-            true => Self::Gcm(AesGcm::new(key)),
-            false => Self::ChaCha(ChaCha20Poly1305::new(key.try_into().ok()?)),
-        })
-    }
-
-    fn open(&self, nonce: &[u8; 12], associated: &[u8], text: &mut [u8], tag: &[u8]) -> Option<()> {
-        match self {
-            Self::Gcm(cipher) => cipher.decrypt(nonce, associated, text, tag).ok(),
-            Self::ChaCha(cipher) => cipher.decrypt(nonce, associated, text, tag).ok(),
-        }
-    }
-
-    fn seal(&self, nonce: &[u8; 12], associated: &[u8], text: &mut [u8]) -> [u8; TAG] {
-        let mut tag = [0; TAG];
-        match self {
-            Self::Gcm(cipher) => cipher.encrypt(nonce, associated, text, &mut tag),
-            Self::ChaCha(cipher) => cipher.encrypt(nonce, associated, text, &mut tag),
-        }
-        tag
-    }
 }
 
 impl Ratchet {

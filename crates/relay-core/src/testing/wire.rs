@@ -13,8 +13,8 @@ use super::{at, config};
 use crate::circuit::{self, Cipher, Format, KeyCache, Layer, Message, Onionskin};
 use crate::context::Context;
 use crate::link::{
-    CELL_LEN, CellReader, Handshake, Progress, RECORD_CELLS, RecordReader, RecordWriter, Step,
-    WantedId,
+    Aead, CELL_LEN, CellReader, Handshake, Progress, RECORD_CELLS, RecordReader, RecordWriter,
+    Step, WantedId,
 };
 use crate::{Keys, Now};
 
@@ -192,6 +192,12 @@ impl CellCipher {
 
 pub fn rsa_identity(keys: &Keys) -> [u8; 20] {
     keys.credentials().id.rsa.to_bytes()
+}
+
+/// A function that encrypts one TLS record's text as a channel does.
+pub fn record_sealer() -> impl Fn(&mut [u8]) -> [u8; 16] {
+    let cipher = Aead::gcm(&[1; 16]).unwrap();
+    move |text| cipher.seal(&[2; 12], &[], text)
 }
 
 /// A function that answers one ntor or ntor-v3 handshake as a relay with these keys does.
