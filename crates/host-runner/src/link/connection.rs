@@ -41,6 +41,8 @@ pub(super) struct Connection {
     pub(super) owed: usize,
     /// Whether it is waiting for its turn.
     pub(super) queued: bool,
+    /// Whether its last read was long, or filled the room that it had.
+    pub(super) is_busy: bool,
 }
 
 impl Connection {
@@ -65,6 +67,7 @@ impl Connection {
             credit: 0,
             owed: 0,
             queued: false,
+            is_busy: false,
         }
     }
 

@@ -1,6 +1,5 @@
-//! A link's connections, and whose turn it is.
+//! A link's connections, and their turns.
 
-use std::collections::VecDeque;
 use std::mem;
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU64;
@@ -15,18 +14,17 @@ use super::connection::Connection;
 use super::delivery::Delivery;
 use super::doorbell::Doorbell;
 use super::linger::Lingerers;
+use super::turns::{SMALLEST_SHARE, Turns};
 use crate::error::Error;
 use crate::metrics::{Class, Counts};
 
-/// The least that a connection may read in its turn, however many are waiting.
-const SMALLEST_SHARE: usize = 16 * 1024;
 /// With less room than this, a read is not worth its system call.
 const SMALLEST_READ: usize = 1024;
 
 pub(super) struct Connections {
     by_id: HashMap<ConnId, Connection>,
-    /// Those that may have work, in the order of their turns.
-    queue: VecDeque<ConnId>,
+    /// Those that may have work.
+    queue: Turns,
     /// Trades places with the doorbell's list, so that neither is allocated again.
     newly_ready: Vec<ConnId>,
     creditors: Creditors,
@@ -65,7 +63,7 @@ impl Connections {
     pub(super) fn new(doorbell: Arc<Doorbell>, counts: Arc<Counts>) -> Self {
         Self {
             by_id: HashMap::default(),
-            queue: VecDeque::new(),
+            queue: Turns::default(),
             newly_ready: Vec::new(),
             creditors: Creditors::default(),
             next_accepted: NonZeroU64::MIN,
@@ -164,8 +162,9 @@ impl Connections {
 
     /// Gives out turns until nobody wants one or the delivery is full.
     pub(super) fn take_turns(&mut self, delivery: &mut Delivery<'_>, outbox: &mut Batch) {
+        let half = delivery.room() / 2;
         while delivery.room() >= SMALLEST_READ
-            && let Some(id) = self.queue.pop_front()
+            && let Some(id) = self.queue.pop(delivery.room() <= half)
         {
             if let Err(reason) = self.take_turn(id, delivery, outbox) {
                 self.forget(id, reason);
@@ -191,12 +190,12 @@ impl Connections {
         }
         self.creditors.track(id, connection, Connection::flush);
 
-        let room = delivery.room();
-        let share = (room / (self.queue.len() + 1)).max(SMALLEST_SHARE);
-        if let Poll::Ready(received) = connection.poll_receive(delivery.body(share.min(room))) {
+        let share = self.queue.share().min(delivery.room());
+        if let Poll::Ready(received) = connection.poll_receive(delivery.body(share)) {
             let len = received?;
             self.counts.tcp[0].add(len);
             delivery.commit(id, len);
+            connection.is_busy = len >= SMALLEST_SHARE.min(share);
             if connection.can_receive() {
                 enqueue(&mut self.queue, id, connection);
             }
@@ -236,8 +235,8 @@ impl Connections {
     }
 }
 
-fn enqueue(queue: &mut VecDeque<ConnId>, id: ConnId, connection: &mut Connection) {
+fn enqueue(queue: &mut Turns, id: ConnId, connection: &mut Connection) {
     if !mem::replace(&mut connection.queued, true) {
-        queue.push_back(id);
+        queue.push(id, connection.is_busy);
     }
 }

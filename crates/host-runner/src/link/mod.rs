@@ -18,6 +18,7 @@ mod steering;
 #[cfg(test)]
 mod tests;
 mod timer;
+mod turns;
 mod window;
 
 use std::collections::VecDeque;

@@ -231,21 +231,44 @@ fn a_failed_write_loses_no_readable_bytes() {
     assert_eq!(rig.relay.received(conn), b"last words");
 }
 
-#[test]
-fn a_busy_connection_does_not_hide_a_quiet_one() {
+/// `quiet` connections with one cell each, which queue up behind `busy` ones that have much more.
+/// Gives the bytes that the next batch, a small one, brings for either kind.
+fn contend(quiet: usize, busy: usize) -> [usize; 2] {
     let mut rig = Rig::new();
-    let (busy, mut busy_peer) = rig.accept();
-    let (quiet, mut quiet_peer) = rig.accept();
-    rig.relay.read_size = 4096;
-    rig.relay.grant(busy, u32::MAX);
-    rig.relay.grant(quiet, 1);
-    let flood = noise(60_000);
-    busy_peer.write_all(&flood).unwrap();
-    rig.relay.read_until(|end| !end.received(busy).is_empty());
+    let kinds = [(quiet, 514), (busy, 60_000)].map(|(count, len)| {
+        let mut peers: Vec<_> = (0..count).map(|_| rig.accept()).collect();
+        for (_, peer) in &mut peers {
+            peer.write_all(&noise(len)).unwrap();
+        }
+        peers.into_iter().unzip::<_, _, Vec<_>, Vec<_>>()
+    });
+    let [(quiet, _), (busy, _)] = &kinds;
+    let end = &mut rig.relay;
+    // The host learns that all have bytes, so that credit alone puts them in the queue.
+    end.idle();
+    end.read_size = 4096;
+    busy.iter().for_each(|&conn| end.grant(conn, u32::MAX));
+    end.read_until(|end| busy.iter().all(|&conn| !end.received(conn).is_empty()));
+    quiet.iter().for_each(|&conn| end.grant(conn, u32::MAX));
 
-    quiet_peer.write_all(b"!").unwrap();
-    rig.relay.read_until(|end| end.received(quiet) == b"!");
-    assert!(rig.relay.received(busy).len() < flood.len() / 2);
+    let totals = |end: &End| {
+        [quiet, busy].map(|conns| conns.iter().map(|&conn| end.received(conn).len()).sum())
+    };
+    let [_, before]: [usize; 2] = totals(end);
+    end.read();
+    let [quiet, after] = totals(end);
+    [quiet, after - before]
+}
+
+#[test]
+fn a_quiet_connection_passes_busy_ones() {
+    assert_eq!(contend(1, 8)[0], 514);
+}
+
+#[test]
+fn a_crowd_of_quiet_connections_shares_a_batch_with_a_busy_one() {
+    let shares = contend(30, 1);
+    assert!(shares.iter().all(|&bytes| bytes > 1024), "{shares:?}");
 }
 
 #[test]
