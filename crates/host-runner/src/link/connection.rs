@@ -12,6 +12,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::sources;
+use super::turns::Standing;
 use super::window::Window;
 use crate::error::Error;
 use crate::metrics::Tally;
@@ -39,10 +40,7 @@ pub(super) struct Connection {
     credit: usize,
     /// How many bytes have left since the enclave was last given credit.
     pub(super) owed: usize,
-    /// Whether it is waiting for its turn.
-    pub(super) queued: bool,
-    /// Whether its last read was long, or filled the room that it had.
-    pub(super) is_busy: bool,
+    pub(super) standing: Standing,
 }
 
 impl Connection {
@@ -66,8 +64,7 @@ impl Connection {
             send_failure: None,
             credit: 0,
             owed: 0,
-            queued: false,
-            is_busy: false,
+            standing: Standing::default(),
         }
     }
 

@@ -14,7 +14,7 @@ use super::connection::Connection;
 use super::delivery::Delivery;
 use super::doorbell::Doorbell;
 use super::linger::Lingerers;
-use super::turns::{SMALLEST_SHARE, Turns};
+use super::turns::{Turn, Turns};
 use crate::error::Error;
 use crate::metrics::{Class, Counts};
 
@@ -132,8 +132,8 @@ impl Connections {
     pub(super) fn grant(&mut self, id: ConnId, bytes: u32) {
         if let Some(connection) = self.by_id.get_mut(&id) {
             connection.grant(bytes);
-            if !connection.queued && connection.can_receive() {
-                enqueue(&mut self.queue, id, connection);
+            if !connection.standing.is_queued() && connection.can_receive() {
+                self.queue.push(id, &mut connection.standing);
             }
         }
     }
@@ -154,7 +154,9 @@ impl Connections {
         let rung = self.doorbell.answer(link, &mut self.newly_ready);
         for id in self.newly_ready.drain(..) {
             if let Some(connection) = self.by_id.get_mut(&id) {
-                enqueue(&mut self.queue, id, connection);
+                // Sending takes no room in the batch, so it need not wait for a turn.
+                self.creditors.track(id, connection, Connection::flush);
+                self.queue.push(id, &mut connection.standing);
             }
         }
         rung
@@ -164,11 +166,11 @@ impl Connections {
     pub(super) fn take_turns(&mut self, delivery: &mut Delivery<'_>, outbox: &mut Batch) {
         let half = delivery.room() / 2;
         while delivery.room() >= SMALLEST_READ
-            && let Some(id) = self.queue.pop(delivery.room() <= half)
+            && let Some(turn) = self.queue.pop(delivery.room() <= half)
         {
-            if let Err(reason) = self.take_turn(id, delivery, outbox) {
-                self.forget(id, reason);
-                self.report_end(id, reason, outbox);
+            if let Err(reason) = self.take_turn(turn, delivery, outbox) {
+                self.forget(turn.id, reason);
+                self.report_end(turn.id, reason, outbox);
                 delivery.take_from(outbox);
             }
         }
@@ -176,29 +178,27 @@ impl Connections {
 
     fn take_turn(
         &mut self,
-        id: ConnId,
+        turn @ Turn { id, share }: Turn,
         delivery: &mut Delivery<'_>,
         outbox: &mut Batch,
     ) -> Result<(), CloseReason> {
         let Some(connection) = self.by_id.get_mut(&id) else {
             return Ok(());
         };
-        connection.queued = false;
+        connection.standing.begin_turn();
         if connection.finish_connecting()? {
             outbox.message(&ToEnclave::Connected(id));
             delivery.take_from(outbox);
+            self.creditors.track(id, connection, Connection::flush);
         }
-        self.creditors.track(id, connection, Connection::flush);
 
-        let share = self.queue.share().min(delivery.room());
+        let share = share.min(delivery.room());
         if let Poll::Ready(received) = connection.poll_receive(delivery.body(share)) {
             let len = received?;
             self.counts.tcp[0].add(len);
             delivery.commit(id, len);
-            connection.is_busy = len >= SMALLEST_SHARE.min(share);
-            if connection.can_receive() {
-                enqueue(&mut self.queue, id, connection);
-            }
+            let has_more = connection.can_receive();
+            (self.queue).finish(turn, &mut connection.standing, len, has_more);
         }
         Ok(())
     }
@@ -232,11 +232,5 @@ impl Connections {
                 outbox.message(&ToEnclave::Credit { conn, bytes });
             }
         }
-    }
-}
-
-fn enqueue(queue: &mut Turns, id: ConnId, connection: &mut Connection) {
-    if !mem::replace(&mut connection.queued, true) {
-        queue.push(id, connection.is_busy);
     }
 }

@@ -231,6 +231,49 @@ fn a_failed_write_loses_no_readable_bytes() {
     assert_eq!(rig.relay.received(conn), b"last words");
 }
 
+#[test]
+fn a_busy_connection_does_not_hide_a_quiet_one() {
+    let mut rig = Rig::new();
+    let (busy, mut busy_peer) = rig.accept();
+    let (quiet, mut quiet_peer) = rig.accept();
+    rig.relay.read_size = 4096;
+    rig.relay.grant(busy, u32::MAX);
+    rig.relay.grant(quiet, 1);
+    let flood = noise(60_000);
+    busy_peer.write_all(&flood).unwrap();
+    rig.relay.read_until(|end| !end.received(busy).is_empty());
+
+    quiet_peer.write_all(b"!").unwrap();
+    rig.relay.read_until(|end| end.received(quiet) == b"!");
+    assert!(rig.relay.received(busy).len() < flood.len() / 2);
+}
+
+#[test]
+fn a_backlog_leaves_without_waiting_for_a_turn() {
+    let mut rig = Rig::new();
+    let mut peers: Vec<_> = (0..9).map(|_| rig.accept()).collect();
+    let end = &mut rig.relay;
+    // A long read makes each of them busy.
+    for (conn, peer) in &mut peers {
+        peer.write_all(&noise(30_000)).unwrap();
+        end.grant(*conn, u32::MAX);
+        end.read_until(|end| end.received(*conn).len() == 30_000);
+    }
+    let (stalled, mut reader) = peers.pop().unwrap();
+    stall(end, stalled);
+    for (_, peer) in &mut peers {
+        peer.write_all(&noise(30_000)).unwrap();
+    }
+    end.read_size = 4096;
+    end.read();
+
+    let credited = end.credited(stalled);
+    reader.read_exact(&mut vec![0; credited]).unwrap();
+    end.read_until(|end| end.credited(stalled) > credited);
+    let is_read = |(conn, _): &&(ConnId, _)| end.received(*conn).len() == 60_000;
+    assert!(peers.iter().filter(is_read).count() < 4);
+}
+
 /// `quiet` connections with one cell each, which queue up behind `busy` ones that have much more.
 /// Gives the bytes that the next batch, a small one, brings for either kind.
 fn contend(quiet: usize, busy: usize) -> [usize; 2] {
