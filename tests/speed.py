@@ -56,11 +56,14 @@ def show(head: Sequence[str], rows: Mapping[str, Sequence[float]]) -> None:
         print(f"{name:<28}" + "".join(f"{value:>16.2f}" for value in row), flush=True)
 
 
-def in_turn(loads: Mapping[str, Load], seconds: float) -> dict[str, list[Turn]]:
+def in_turn(
+    loads: Mapping[str, Load], seconds: float, after_each_round: Callable[[], None] = lambda: None
+) -> dict[str, list[Turn]]:
     turns: dict[str, list[Turn]] = {name: [] for name in loads}
     for _ in range(ROUNDS):
         for name, busy in loads.items():
             turns[name].append(busy.run(seconds))
+        after_each_round()
     return turns
 
 
@@ -69,8 +72,8 @@ def saturated(args: argparse.Namespace) -> None:
     with Network(relays(list(TITLES))) as network, contextlib.ExitStack() as stack:
         network.slow_voting()
         loads = {name: stack.enter_context(load(network, name, 16, 256)) for name in TITLES}
-        turns = in_turn(loads, args.seconds)
-        floors = [floor() for _ in range(3)]
+        floors: list[float] = []
+        turns = in_turn(loads, args.seconds, lambda: floors.append(floor()))
     costs = {TITLES[name]: median(turns[name], lambda turn: turn.cpu_per_gib) for name in TITLES}
     costs["Floor"] = statistics.median(floors)
     rows = {title: [cost, costs[TITLES[REFERENCE]] / cost] for title, cost in costs.items()}

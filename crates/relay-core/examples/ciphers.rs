@@ -1,6 +1,7 @@
 //! What a cell's cipher takes beside `tor-proto`'s, and what each handshake takes.
 
 use std::hint::black_box;
+use std::slice::from_mut;
 use std::time::Instant;
 
 use aes::Aes128Enc;
@@ -61,7 +62,7 @@ where
     );
     row(
         "passing back",
-        time(CELLS, || cipher.encrypt(cache, black_box(ours))),
+        time(CELLS, || cipher.encrypt(cache, from_mut(black_box(ours)))),
         time(CELLS, || backward.encrypt_inbound(RELAY, black_box(theirs))),
     );
     row(

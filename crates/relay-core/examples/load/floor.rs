@@ -4,9 +4,7 @@ use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::{io, thread};
 
-use cipher::{KeyIvInit, StreamCipher};
-use relay_core::testing::wire::record_sealer;
-use tor_llcrypto::cipher::aes::Aes128Ctr;
+use relay_core::testing::wire::{Cache, CellCipher, record_sealer};
 
 use crate::Outcome;
 
@@ -28,17 +26,15 @@ pub(crate) fn measure() -> Outcome<f64> {
         )
     });
 
-    let (seal, mut layer) = (
-        record_sealer(),
-        Aes128Ctr::new(&[2; 16].into(), &[0; 16].into()),
-    );
+    let (seal, cache) = (record_sealer(), &mut Cache::default());
+    let mut layer = CellCipher::new(false, &[2; _]);
     let (mut batch, start) = (vec![0; BATCH], cpu_seconds()?);
     for _ in 0..GIB / BATCH {
         input.read_exact(&mut batch)?;
         for record in batch.chunks_mut(RECORD) {
             // Opening a record is the same work as sealing one.
             seal(record);
-            layer.apply_keystream(record);
+            layer.encrypt(cache, record.as_chunks_mut().0);
             seal(record);
         }
         output.write_all(&batch)?;

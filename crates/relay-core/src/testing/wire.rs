@@ -181,8 +181,8 @@ impl CellCipher {
         self.0.decrypt(&mut cache.0, ChanCmd::RELAY, cell).is_some()
     }
 
-    pub fn encrypt(&mut self, cache: &mut Cache, cell: &mut RawCellBody) {
-        self.0.encrypt(&mut cache.0, std::slice::from_mut(cell));
+    pub fn encrypt(&mut self, cache: &mut Cache, cells: &mut [RawCellBody]) {
+        self.0.encrypt(&mut cache.0, cells);
     }
 
     pub fn originate(&mut self, cache: &mut Cache, cell: &mut RawCellBody) {
