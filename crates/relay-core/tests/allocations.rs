@@ -121,7 +121,7 @@ impl Rig {
 
 #[test]
 fn forwarding_allocates_for_no_cell() {
-    // A parcel brings back the buffers of others, in a list of its own.
+    // A parcel brings back empty bundles, in a list of its own.
     for (workers, most) in [(1, 0), (2, 60)] {
         let mut rig = Rig::new(workers);
         rig.add_client(0, ConnId(1));

@@ -1,16 +1,16 @@
 //! A channel to another worker. Its cells go in parcels, of which only a few are ever out.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::mem;
 
-use super::{Channel, ChannelKey, Channels, Medium, Port, Slot, State};
+use tor_cell::chancell::{ChanCmd, RawCellBody};
+
+use super::{Channel, ChannelKey, Channels, Medium, Port, QueueKey, Slot, State};
 use crate::circuit::CircuitKey;
 use crate::context::Context;
-use crate::link::CELL_LEN;
-use crate::workers::{Note, Parcel};
+use crate::workers::{Bundle, Note, Parcel};
 use crate::{Command, ConnId};
 
-const PARCEL_CELLS: usize = 128;
 /// The parcels that a worker may have out, shared among its corridors, and the least for each.
 const WINDOW: usize = 32;
 const LEAST_WINDOW: usize = 4;
@@ -20,10 +20,12 @@ const MOST_NOTES: usize = 1024;
 pub(super) struct Corridor {
     pub(super) worker: usize,
     window: usize,
-    /// One for each parcel that may be sent.
-    buffers: Vec<Vec<u8>>,
-    /// Those that go back with the next parcel.
-    emptied: Vec<Vec<u8>>,
+    /// One for each parcel that may yet be packed. The last is the likeliest to be in the cache.
+    spare: VecDeque<Bundle>,
+    /// Those that leave at the end of this turn.
+    packed: VecDeque<Bundle>,
+    /// The empty ones that go with the next parcel.
+    owed: Vec<Bundle>,
     notes: Vec<(u32, Note)>,
     /// The circuits whose cells the other worker has been asked to hold.
     pub(super) held: HashSet<u32>,
@@ -31,7 +33,7 @@ pub(super) struct Corridor {
 
 impl Corridor {
     pub(super) fn trim(&mut self) {
-        self.buffers.fill(Vec::new());
+        self.spare.iter_mut().for_each(|it| *it = Bundle::default());
         self.held.shrink_to_fit();
     }
 }
@@ -57,12 +59,43 @@ impl Channel {
         }
     }
 
-    /// Takes the buffers of a parcel that has been read.
+    /// Takes the bundles of a parcel that has been read.
     pub(crate) fn unpacked(&mut self, parcel: Parcel) {
-        if let Some(corridor) = self.corridor() {
-            corridor.buffers.extend(parcel.buffers);
-            corridor.emptied.extend(parcel.cells);
+        let Some(corridor) = self.corridor() else {
+            return;
+        };
+        for empty in parcel.empties {
+            corridor.spare.push_front(empty);
         }
+        // This core has it in its cache now, so another goes back in its place.
+        if let Some(read) = parcel.cells {
+            corridor.spare.push_back(read);
+            corridor.owed.extend(corridor.spare.pop_front());
+        }
+    }
+
+    /// Puts cells straight into a parcel, if one has room and no other cells wait for it.
+    #[inline(never)]
+    pub(super) fn pack_at_once(
+        &mut self,
+        queue: QueueKey,
+        command: ChanCmd,
+        bodies: &[RawCellBody],
+    ) -> Option<()> {
+        let State::Corridor(corridor) = &mut self.state else {
+            return None;
+        };
+        let fits = |bundle: &Bundle| bundle.has_room_for(bodies.len());
+        let has_room = corridor.packed.back().is_some_and(fits);
+        if !has_room && !corridor.spare.back().is_some_and(fits) {
+            return None;
+        }
+        let id = self.outbox.wave_through(queue, bodies.len())?;
+        if !has_room {
+            corridor.packed.extend(corridor.spare.pop_back());
+        }
+        corridor.packed.back_mut()?.add(id, command, bodies);
+        Some(())
     }
 
     fn pack(&mut self, cx: &mut Context, woken: &mut Vec<CircuitKey>) {
@@ -70,24 +103,26 @@ impl Channel {
             return;
         };
         loop {
-            let has_news = !self.outbox.is_empty() || !corridor.notes.is_empty();
-            let mut cells = corridor.buffers.pop_if(|_| has_news);
-            // Buffers alone are worth waking a worker only when it may soon need them.
-            if cells.is_none() && 2 * corridor.emptied.len() < corridor.window {
-                return;
+            let mut cells = corridor.packed.pop_front();
+            if cells.is_none()
+                && (!self.outbox.is_empty() || !corridor.notes.is_empty())
+                && let Some(mut bundle) = corridor.spare.pop_back()
+            {
+                let copy = |cells: &[_]| bundle.add_cells(cells);
+                self.outbox.pop(&mut cx.spares, Bundle::CELLS, woken, copy);
+                cells = Some(bundle);
             }
-            let mut notes = Vec::new();
-            if let Some(cells) = &mut cells {
-                cells.clear();
-                cells.reserve_exact(PARCEL_CELLS * CELL_LEN);
-                self.outbox.pop(&mut cx.spares, PARCEL_CELLS, cells, woken);
-                notes = mem::take(&mut corridor.notes);
-            }
+            let notes = match cells {
+                Some(_) => mem::take(&mut corridor.notes),
+                // Empty bundles alone are worth waking a worker only when it may soon need them.
+                None if 2 * corridor.owed.len() < corridor.window => return,
+                None => Vec::new(),
+            };
             let parcel = Parcel {
                 from: cx.seat.index,
                 notes,
                 cells,
-                buffers: mem::take(&mut corridor.emptied),
+                empties: mem::take(&mut corridor.owed),
             };
             cx.command(Command::Pass(corridor.worker, parcel));
         }
@@ -104,8 +139,9 @@ impl Channels {
                 let state = State::Corridor(Box::new(Corridor {
                     worker,
                     window,
-                    buffers: vec![Vec::new(); window],
-                    emptied: Vec::new(),
+                    spare: (0..window).map(|_| Bundle::default()).collect(),
+                    packed: VecDeque::new(),
+                    owed: Vec::new(),
                     notes: Vec::new(),
                     held: HashSet::new(),
                 }));

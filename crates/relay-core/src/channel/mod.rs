@@ -36,7 +36,7 @@ use crate::context::Context;
 use crate::job::Work;
 use crate::limits::memory;
 use crate::link::{
-    CELL_LEN, CellReader, Handshake, Link, LinkError, Peer, RECORD_CELLS, RECORD_OVERHEAD,
+    CELL_LEN, CellReader, Handshake, Link, LinkError, Peer, RECORD_CELLS, RECORD_OVERHEAD, RawCell,
     RecordReader, RecordWriter, Step, WantedId,
 };
 
@@ -368,9 +368,9 @@ impl Channel {
             }
             let mut cells = 0;
             writer.write(out, |out| {
-                cells = self
-                    .outbox
-                    .pop(&mut cx.spares, room.min(RECORD_CELLS), out, woken)
+                let copy = |cells: &[RawCell]| out.extend_from_slice(cells.as_flattened());
+                let limit = room.min(RECORD_CELLS);
+                cells = self.outbox.pop(&mut cx.spares, limit, woken, copy);
             })?;
             cx.meter.count_written(cells * CELL_LEN);
             self.last_sent = cx.now.monotonic();

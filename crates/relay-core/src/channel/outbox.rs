@@ -171,6 +171,18 @@ impl Outbox {
         Some(())
     }
 
+    /// Counts cells as sent without queueing them, if nothing would go before them. Gives their id.
+    #[inline]
+    pub(super) fn wave_through(&mut self, key: QueueKey, cells: usize) -> Option<u32> {
+        let is_clear = self.is_empty();
+        let queue = self.queues.get_mut(key)?;
+        let (Slot::Id(id), true) = (queue.slot, is_clear && !queue.is_held) else {
+            return None;
+        };
+        queue.count_sent(cells);
+        Some(id)
+    }
+
     pub(super) fn push_urgent(
         &mut self,
         cx: &mut Context,
@@ -194,15 +206,14 @@ impl Outbox {
         room
     }
 
-    /// Moves up to `limit` cells to `out`, and says how many of them were of open circuits.
+    /// Gives `copy` up to `limit` cells, and says how many of them were of open circuits.
     pub(super) fn pop(
         &mut self,
         spares: &mut Spares,
         limit: usize,
-        out: &mut Vec<u8>,
         woken: &mut Vec<CircuitKey>,
+        mut copy: impl FnMut(&[RawCell]),
     ) -> usize {
-        let mut copy = |cells: &[RawCell]| out.extend_from_slice(cells.as_flattened());
         let urgent = self.urgent.take(spares, limit, &mut copy);
         let mut moved = urgent;
         while moved < limit
@@ -221,7 +232,7 @@ impl Outbox {
                 .cells
                 .take(spares, burst.min(limit - moved), &mut copy);
             moved += taken;
-            queue.activity = queue.activity.saturating_add(taken as u64 * CELL_WEIGHT);
+            queue.count_sent(taken);
             if !queue.cells.is_empty() {
                 self.listed += queue.list(key, &mut self.waiting);
             }
@@ -279,6 +290,11 @@ impl Queue {
         1
     }
 
+    #[inline]
+    fn count_sent(&mut self, cells: usize) {
+        self.activity = self.activity.saturating_add(cells as u64 * CELL_WEIGHT);
+    }
+
     /// Its circuit, if that has been waiting for the room that there now is.
     #[inline]
     fn wakes(&mut self) -> Option<CircuitKey> {
@@ -311,7 +327,6 @@ fn write(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::link::CELL_LEN;
     use crate::testing::{at, config, keys};
 
     fn fill(outbox: &mut Outbox, queue: QueueKey, cells: usize) {
@@ -321,9 +336,10 @@ mod tests {
     }
 
     fn pop_ids(outbox: &mut Outbox, limit: usize) -> Vec<u8> {
-        let mut out = Vec::new();
-        outbox.pop(&mut Spares::default(), limit, &mut out, &mut Vec::new());
-        out.chunks(CELL_LEN).map(|cell| cell[3]).collect()
+        let mut ids = Vec::new();
+        let note = |cells: &[RawCell]| ids.extend(cells.iter().map(|cell| cell[3]));
+        outbox.pop(&mut Spares::default(), limit, &mut Vec::new(), note);
+        ids
     }
 
     #[test]
@@ -338,6 +354,21 @@ mod tests {
         outbox.decay(0.0);
         fill(&mut outbox, quiet, 1);
         assert_eq!(pop_ids(&mut outbox, 1), [1]);
+    }
+
+    #[test]
+    fn cells_that_are_waved_through_overtake_none_and_count_as_sent() {
+        let mut outbox = Outbox::default();
+        let [busy, quiet] = [1, 2].map(|id| outbox.open(Slot::Id(id), CircuitKey::default()));
+        assert_eq!(outbox.wave_through(busy, 100), Some(1));
+        fill(&mut outbox, quiet, 1);
+        assert_eq!(outbox.wave_through(busy, 1), None);
+        fill(&mut outbox, busy, 1);
+        assert_eq!(pop_ids(&mut outbox, 9), [2, 1]);
+
+        outbox.hold(busy, true);
+        assert_eq!(outbox.wave_through(busy, 1), None);
+        assert_eq!(outbox.wave_through(quiet, 1), Some(2));
     }
 
     #[test]

@@ -254,7 +254,10 @@ impl Channels {
         let has_turn = match port.medium {
             Medium::Tls => !channel.outbox.is_empty(),
             Medium::Stream => channel.outbox.has_cells_for_streams(),
-            Medium::Corridor => true,
+            Medium::Corridor => match channel.pack_at_once(port.queue, command, bodies) {
+                Some(()) => return Ok(()),
+                None => true,
+            },
         };
         if !has_turn {
             cx.sockets.schedule(channel.conn);

@@ -2,12 +2,12 @@
 
 use slotmap::SlotMap;
 use tor_cell::chancell::msg::DestroyReason;
-use tor_cell::chancell::{CELL_DATA_LEN, ChanCmd, RawCellBody};
+use tor_cell::chancell::{ChanCmd, RawCellBody};
 use tor_cell::relaycell::RelayCmd;
 use tor_cell::relaycell::msg::ConfluxLink;
 
 use super::{Relay, Tray};
-use crate::channel::{Attachment, ChannelKey, Inbound, Slot};
+use crate::channel::{Attachment, ChannelKey, Inbound, STREAM_CELL_LEN, Slot};
 use crate::circuit::{
     Circuit, CircuitKey, Created, Message, Onionskin, Received, Source, Verdict, answer_fast,
     decode_cell,
@@ -21,7 +21,7 @@ use crate::onion::Role;
 /// The handshakes that one channel may have waiting, so that its flood leaves room for others'.
 const MAX_HANDSHAKES: usize = 256;
 /// Of cells from a stream or a parcel.
-const LONGEST_RUN: usize = 32;
+pub(super) const LONGEST_RUN: usize = 32;
 
 impl Relay {
     /// `plaintext` is what the handshake decrypted beyond its own end, and comes first.
@@ -126,36 +126,29 @@ impl Relay {
         Ok(())
     }
 
-    /// Takes cells of one circuit, each of which ends in its command and its body.
+    /// Takes cells from a circuit's DTLS stream.
     #[inline]
-    pub(super) fn take_cells<const N: usize>(
+    pub(super) fn take_cells(
         &mut self,
         attachment: Attachment,
-        cells: &[[u8; N]],
+        cells: &[[u8; STREAM_CELL_LEN]],
     ) -> Verdict {
-        let command = |cell: &[u8; N]| cell[N - CELL_DATA_LEN - 1];
         let mut bodies = std::mem::take(&mut self.bodies);
         bodies.resize(LONGEST_RUN, [0; _]);
         let verdict = (cells.chunks(LONGEST_RUN))
-            .flat_map(|cells| cells.chunk_by(|one, next| command(one) == command(next)))
+            .flat_map(|cells| cells.chunk_by(|one, next| one[0] == next[0]))
             .try_for_each(|run| {
-                for (body, cell) in bodies.iter_mut().zip(run) {
-                    if let Some(from) = cell.last_chunk() {
-                        copy_cell(body, from);
-                    }
+                for (body, [_, from @ ..]) in bodies.iter_mut().zip(run) {
+                    copy_cell(body, from);
                 }
-                self.take_run(
-                    attachment,
-                    command(&run[0]).into(),
-                    &mut bodies[..run.len()],
-                )
+                self.take_run(attachment, run[0][0].into(), &mut bodies[..run.len()])
             });
         self.bodies = bodies;
         verdict
     }
 
     /// Takes cells of one circuit that have one command.
-    fn take_run(
+    pub(super) fn take_run(
         &mut self,
         attachment @ Attachment { circuit, side }: Attachment,
         command: ChanCmd,

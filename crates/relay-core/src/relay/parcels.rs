@@ -1,14 +1,14 @@
 //! A cell's way to and from the other workers.
 
-use tor_cell::chancell::ChanCmd;
 use tor_cell::chancell::msg::DestroyReason;
+use tor_cell::chancell::{ChanCmd, RawCellBody};
 use tor_cell::relaycell::RelayCmd;
 
 use super::Relay;
+use super::cells::LONGEST_RUN;
 use crate::channel::{Attachment, ChannelKey, Port, Side, Slot};
 use crate::circuit::{Circuit, CircuitKey, Message};
 use crate::context::Context;
-use crate::link::{CELL_LEN, RawCell};
 use crate::workers::{Move, Note, Onward, Parcel};
 
 impl Relay {
@@ -30,10 +30,8 @@ impl Relay {
                 Note::Hold(is_held) => self.channels.get_mut(corridor)?.hold(id, is_held),
             }
         }
-        let cells = parcel.cells.as_deref_mut().unwrap_or_default();
-        let (cells, _) = cells.as_chunks_mut::<CELL_LEN>();
-        for run in cells.chunk_by_mut(|one, next| one[..4] == next[..4]) {
-            self.read_run(corridor, run);
+        if let Some(cells) = &mut parcel.cells {
+            cells.empty(|id, command, bodies| _ = self.read_run(corridor, id, command, bodies));
         }
         self.channels.get_mut(corridor)?.unpacked(parcel);
         Some(())
@@ -41,19 +39,25 @@ impl Relay {
 
     /// Takes cells of one circuit, and asks for a pause if they have filled its onward queue.
     #[inline]
-    fn read_run(&mut self, corridor: ChannelKey, run: &mut [RawCell]) -> Option<()> {
-        let circuit_id = u32::from_be_bytes(*run.first()?.first_chunk()?);
+    fn read_run(
+        &mut self,
+        corridor: ChannelKey,
+        circuit_id: u32,
+        command: ChanCmd,
+        bodies: &mut [RawCellBody],
+    ) -> Option<()> {
         let attachment @ Attachment { circuit, side } =
             self.channels.get_mut(corridor)?.find(circuit_id)?;
-        let is_destroy = |cell: &RawCell| ChanCmd::from(cell[4]) == ChanCmd::DESTROY;
-        let (cells, last) = run.split_at_mut(run.iter().take_while(|it| !is_destroy(it)).count());
-        let ending = match self.take_cells(attachment, cells) {
-            Err(reason) => Some((reason, None)),
-            Ok(()) => last.first().map(|destroy| match destroy[5].into() {
+        let ending = if command == ChanCmd::DESTROY {
+            Some(match bodies.first()?[0].into() {
                 // The client is told what it would have been by one worker.
                 DestroyReason::NONE => (DestroyReason::DESTROYED, Some(side)),
                 reason => (reason, Some(side)),
-            }),
+            })
+        } else {
+            let mut runs = bodies.chunks_mut(LONGEST_RUN);
+            let verdict = runs.try_for_each(|run| self.take_run(attachment, command, run));
+            verdict.err().map(|reason| (reason, None))
         };
         if let Some((reason, began)) = ending {
             self.close_circuit(circuit, reason, began);

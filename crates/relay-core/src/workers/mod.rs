@@ -6,6 +6,7 @@
 //! a *passage* there that only hands its cells along. A circuit that has to meet another, as at a
 //! rendezvous, moves to the worker that its cookie names, and leaves a passage behind.
 
+mod bundle;
 mod commons;
 mod parcel;
 
@@ -14,6 +15,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use dtls_transport::{Endpoint, Offer};
 
+pub(crate) use bundle::Bundle;
 pub(crate) use commons::Commons;
 pub use parcel::Parcel;
 pub(crate) use parcel::{Move, Note, Onward};

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 
 use tor_cell::relaycell::RelayCmd;
 
+use super::Bundle;
 use crate::circuit::{Circuit, Source};
 use crate::link::WantedId;
 
@@ -13,10 +14,10 @@ pub struct Parcel {
     pub(crate) from: usize,
     /// They count before the cells.
     pub(crate) notes: Vec<(u32, Note)>,
-    /// `None` if it only brings buffers back.
-    pub(crate) cells: Option<Vec<u8>>,
-    /// Those of earlier parcels from the other side, which may now send as many again.
-    pub(crate) buffers: Vec<Vec<u8>>,
+    /// `None` if it only brings empty bundles.
+    pub(crate) cells: Option<Bundle>,
+    /// One for each that the other side has sent since, so that it may send as many again.
+    pub(crate) empties: Vec<Bundle>,
 }
 
 /// About one circuit in a corridor.
@@ -47,7 +48,7 @@ pub(crate) struct Move {
 impl Parcel {
     /// The bytes of its cells.
     pub fn size(&self) -> usize {
-        self.cells.as_ref().map_or(0, Vec::len)
+        self.cells.as_ref().map_or(0, Bundle::size)
     }
 }
 

@@ -120,6 +120,30 @@ fn a_worker_that_is_kept_asleep_is_sent_only_so_much() {
 }
 
 #[test]
+fn cells_keep_their_order_whether_they_wait_for_a_parcel_or_not() {
+    let (mut bench, [previous, next, _]) = three(|_| ());
+    let mut path = bench.circuit(previous, 1);
+    let id = bench.extend(&mut path, next, 2);
+    let (mut rng, mut sent) = (fastrand::Rng::with_seed(5), 0_u32);
+    bench.undelivered = Some((0, Vec::new()));
+    for _ in 0..200 {
+        for _ in 0..rng.u8(..30) {
+            bench.send_cell(next, id, ChanCmd::RELAY, &sent.to_be_bytes());
+            sent += 1;
+        }
+        let (_, waiting) = bench.undelivered.as_mut().unwrap();
+        for parcel in Vec::from_iter(waiting.drain(..rng.usize(..=waiting.len()))) {
+            bench.deliver(0, Event::Parcel(parcel));
+        }
+    }
+    while let Some((_, waiting)) = bench.undelivered.as_mut().filter(|it| !it.1.is_empty()) {
+        let parcel = waiting.remove(0);
+        bench.deliver(0, Event::Parcel(parcel));
+    }
+    assert_eq!(bench.passed_back(&mut path), Vec::from_iter(0..sent));
+}
+
+#[test]
 fn onion_services_meet_their_clients_from_any_worker() {
     let (mut bench, neighbours) = three(|_| ());
     let mut service = bench.circuit(neighbours[0], 1);
